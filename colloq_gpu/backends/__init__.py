@@ -1,0 +1,1 @@
+"""Private. Starts, stops and adopts runners. Building a command line is a pure function."""

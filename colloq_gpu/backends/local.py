@@ -1,0 +1,104 @@
+"""A runner on this machine. It is detached, so a new service adopts it by its folder alone."""
+
+import os
+import shutil
+import signal
+import time
+from contextlib import suppress
+from subprocess import DEVNULL, Popen
+
+from ..core.reasons import End, Reason, because
+from ..runner.container import removal
+from ..runner.contract import AttemptFolder, Result, Spec
+from ..system.family import Family
+from ..system.files import is_locked, try_lock
+from ..system.processes import Process, our_program
+
+# Longer than all that a runner waits for while it stops a job and saves its notebook.
+_PATIENCE_S = 90
+
+
+class LocalRun:
+    def __init__(self, folder: AttemptFolder, mark: str, uid: int) -> None:
+        self.folder = folder
+        self.family = Family(folder.read_runner(), mark, uid, self._container_id)
+        self._child: Popen[bytes] | None = None
+        self._removal: Popen[bytes] | None = None
+        self._stop = folder.read_stop()
+        self._stopped_at = time.monotonic()
+
+    def launch(self, spec: Spec) -> int:
+        """Returns the runner's pid. The lock is taken first, so the folder is never seen idle."""
+        self.folder.write_spec(spec)
+        lock = try_lock(self.folder.lock)
+        assert lock is not None
+        try:
+            self._child = Popen(
+                our_program("runner", str(self.folder.path)),
+                stdin=lock,
+                stdout=DEVNULL,
+                cwd="/",
+                start_new_session=True,
+            )
+        finally:
+            os.close(lock)
+        self.family.runner = Process.of(self._child.pid)
+        return self._child.pid
+
+    def stop(self, reason: Reason) -> None:
+        """The first reason stands, but a cancel wins over one that would put the job back."""
+        if self._stop and not (reason.code is End.CANCELLED and self._stop.code is End.CARD_LOST):
+            return
+        self._stop, self._stopped_at = reason, time.monotonic()
+        with suppress(OSError):  # on a full disk the signal must do
+            self.folder.write_stop(reason)
+        # Until it has written its name it has no handlers, and it will read the file anyway.
+        if runner := self.folder.read_runner():
+            runner.signal(signal.SIGTERM)
+            runner.signal(signal.SIGCONT)
+
+    def poll(self) -> Result | None:
+        """How it ended, once the runner and every process of the job are gone."""
+        self.family.runner = self.family.runner or self.folder.read_runner()
+        if self._child.poll() is None if self._child else is_locked(self.folder.lock):
+            overdue = self._stop and time.monotonic() - self._stopped_at > _PATIENCE_S
+            if overdue and self.family.runner:
+                self.family.runner.signal(signal.SIGKILL)
+            return None
+        left = self.family.members()
+        for process in left:
+            process.signal(signal.SIGKILL)
+        result, spec = self.folder.read_result(), self.folder.read_spec()
+        if left or (spec and not result and not self._container_is_gone(spec)):
+            return None
+        if spec and spec.scratch:
+            shutil.rmtree(spec.scratch, ignore_errors=True)
+        self.folder.discard_inputs()
+        return self._explained(result or Result(self._why_no_result(), time.time()))
+
+    def _why_no_result(self) -> Reason:
+        if self.folder.read_runner():
+            return because(End.RUNNER_DIED)
+        return because(End.NEVER_LAUNCHED)
+
+    def _explained(self, result: Result) -> Result:
+        if result.reason is None:
+            return result
+        cell = result.reason.values.get("cell") or self.folder.read_progress().get("cell")
+        return result._replace(reason=(self._stop or result.reason).adding(cell=cell))
+
+    def _container_id(self) -> str | None:
+        try:
+            return self.folder.container_id.read_text().strip()
+        except OSError:
+            return None
+
+    def _container_is_gone(self, spec: Spec) -> bool:
+        if not spec.container:
+            return True
+        if not self._removal:
+            try:
+                self._removal = Popen(removal(spec.container), stdout=DEVNULL, stderr=DEVNULL)
+            except OSError:
+                return True
+        return self._removal.poll() is not None

@@ -1,0 +1,58 @@
+"""From a job and its grant to the spec that a runner executes. Nothing here starts anything."""
+
+import os
+from collections.abc import Mapping
+
+from ..runner.contract import AttemptFolder, Spec, connection_file
+from ..store.entries import Attempt, Entry, Mount
+from . import containers, inside
+
+# They describe the kernel that the sender was in, not the job's.
+_OF_ANOTHER_KERNEL = ("JPY_PARENT_PID", "JPY_SESSION_NAME", "MPLBACKEND")
+
+
+def build(
+    entry: Entry,
+    attempt: Attempt,
+    environment: Mapping[str, str],
+    folder: AttemptFolder,
+    places: inside.Places,
+) -> Spec:
+    work = entry.work
+    assert work
+    argv, scratch, container = work.argv, None, None
+    if work.notebook:
+        scratch = f"/tmp/colloq-gpu-{attempt.mark[-16:]}"
+        argv = [
+            *(work.python, "-m", "ipykernel_launcher", "-f", str(connection_file(scratch))),
+            "--HistoryManager.enabled=False",  # its database would be locked by other jobs
+        ]
+    if work.box:
+        container = containers.describe(work.box, attempt)
+        mounts = [Mount(scratch, scratch)] if scratch else []
+        argv = [*containers.argv(container, work, attempt, folder, places, mounts), *argv]
+        variables = {}
+    else:
+        variables = {
+            "PYTHONUNBUFFERED": "1",
+            **{name: text for name, text in environment.items() if name not in _OF_ANOTHER_KERNEL},
+            "PWD": work.folder,
+            **inside.in_front(environment, "PATH", os.path.dirname(work.python)),
+            **inside.in_front(environment, "PYTHONPATH", places.guard),
+            **inside.variables(attempt, places),
+        }
+        if work.notebook:
+            variables["COLLOQ_GPU_FROZEN_PYTHON"] = os.path.dirname(work.python)
+    return Spec(
+        argv=argv,
+        folder=work.folder,
+        environment=variables,
+        umask=work.umask,
+        account=work.account,
+        limit_s=entry.claim.terms.limit_s,
+        mark=attempt.mark,
+        scratch=scratch,
+        output=entry.output,
+        parameters=work.parameters,
+        container=container,
+    )

@@ -1,0 +1,85 @@
+"""plan: what would happen, as a table and a timeline."""
+
+import shutil
+from collections import Counter, defaultdict
+from itertools import groupby
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..core.units import counted, span
+from .output import Cell, json_option, mib, plain, print_table, show, tell
+
+Row = dict[str, Any]
+
+_MOST_LANES = 64
+
+
+def _lanes(row: Row) -> list[str]:
+    return [f"{row['pool']}:{index}" for index in row["cards"]] or [f"{row['pool']}:CPU"]
+
+
+def _cells(row: Row) -> list[Cell]:
+    if row["start_s"] is None:
+        return [row["name"], row["user"], "", "", "never", "", row["message"]]
+    size = mib(row["slice_mib"]) if row["cards"] else ""
+    note = row["message"] if row["reason"] or not row["message"] else f"At first: {row['message']}"
+    times = span(row["start_s"]), span(row["end_s"])
+    return [row["name"], row["user"], " ".join(_lanes(row)), size, *times, note]
+
+
+def _print_timeline(ran: list[Row], last_s: float) -> None:
+    """A line per card, in which a digit is the number of jobs on it at that time."""
+    lanes: dict[tuple[str, int, str], list[Row]] = defaultdict(list)
+    for row in ran:
+        for index, lane in zip(row["cards"] or [-1], _lanes(row), strict=True):
+            lanes[row["pool"], index, plain(lane)].append(row)
+    margin = max(len(lane) for *_, lane in lanes)
+    width = max(20, min(100, shutil.get_terminal_size().columns - margin - 3))
+    for key in sorted(lanes)[:_MOST_LANES]:
+        jobs = Counter(
+            column
+            for row in lanes[key]
+            for column in range(
+                *(ceil(row[t] / last_s * width - 0.5) for t in ("start_s", "end_s"))
+            )
+        )
+        marks = (
+            "." if not jobs[c] else str(jobs[c]) if jobs[c] < 10 else "+" for c in range(width)
+        )
+        print(f"{key[2]:<{margin}}  {''.join(marks)}")
+    if len(lanes) > _MOST_LANES:
+        print(f"and {len(lanes) - _MOST_LANES} more cards")
+    print(f"{'':<{margin}}  0 s{span(last_s):>{width - 3}}")
+
+
+def _print(rows: list[Row]) -> None:
+    alike = [(len(list(copies)), cells) for cells, copies in groupby(map(_cells, rows))]
+    headings = ("Jobs", "Name", "User", "Where", "Slice", "Start", "End", "Note")
+    print_table(headings, ([count, *cells] for count, cells in alike))
+    if ran := [row for row in rows if row["start_s"] is not None]:
+        last_s = max(row["end_s"] for row in ran)
+        print("\nJobs on each card, over time:")
+        _print_timeline(ran, last_s or 1)
+        exact = f" ({last_s} s)" if last_s >= 60 else ""
+        print(f"\nOf {counted(len(rows), 'job')}, {len(ran)} run.", end=" ")
+        print(f"The last ends at {span(last_s)}{exact}.")
+
+
+@click.command()
+@click.argument("scenario", type=Path, metavar="SCENARIO.json")
+@json_option
+def plan(scenario: Path) -> None:
+    """Play a what-if scenario through the real scheduler. It needs no service."""
+    from ..formats.scenario import read
+    from ..service.plan import plan
+
+    rows, warnings = plan(read(scenario))
+    for warning in warnings:
+        tell(f"warning: {warning}")
+    show(rows, _print)
+
+
+COMMANDS = (plan,)

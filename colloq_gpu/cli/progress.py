@@ -1,0 +1,113 @@
+"""Jobs for people to read: a table, redrawn live on a terminal, and a line per change elsewhere."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ..client import Record
+from .output import Cell, console, mib, plain, print_table, table, when
+
+_HEADINGS = ("Job", "Name", "User", "State", "Where", "GPU memory", "Note")
+_STYLES = {"running": "cyan", "succeeded": "green", "failed": "red", "cancelled": "yellow"}
+_LIVE_ORDER = ("running", "failed", "queued", "cancelled", "succeeded")
+SIMULATED = "The cards are simulated: jobs compute on the CPU."
+
+
+def _where(job: Record) -> str:
+    if not job["started_at"]:
+        return f"place {job['place']}" if job["place"] else ""
+    pool = "" if job["pool"] == "local" else f"{job['pool']}: "
+    return pool + (f"GPU {','.join(map(str, job['cards']))}" if job["cards"] else "CPU")
+
+
+def _memory(job: Record) -> str:
+    if not job["cards"]:
+        return ""
+    used = job["used_mib"] if job["state"] == "running" else job["peak_mib"]
+    return mib(job["slice_mib"]) if used is None else f"{used} of {mib(job['slice_mib'])}"
+
+
+def _note(job: Record) -> str:
+    if job["state"] == "running":
+        return f"Cell {job['cell']} of {job['cells']}." if job["cell"] else ""
+    eta = f"ETA {when(job['eta'])}. " if job["eta"] else ""
+    return eta + (job["message"] or job["reason"] or "")
+
+
+def _rows(jobs: list[Record]) -> list[list[Cell]]:
+    return [
+        [
+            *(job["id"], job["name"], job["user"]),
+            (job["state"], _STYLES.get(job["state"], "")),
+            *(_where(job), _memory(job), _note(job)),
+        ]
+        for job in jobs
+    ]
+
+
+def _columns(jobs: list[Record]) -> tuple[list[str], list[list[Cell]]]:
+    """Less the columns that would say nothing."""
+    rows, one_user = _rows(jobs), len({job["user"] for job in jobs}) == 1
+    kept = [
+        index
+        for index, heading in enumerate(_HEADINGS)
+        if any(row[index] for row in rows) and not (heading == "User" and one_user)
+    ]
+    return [_HEADINGS[i] for i in kept], [[row[i] for i in kept] for row in rows]
+
+
+def _tally(jobs: list[Record]) -> str:
+    counts = ", ".join(f"{n} {state}" for state, n in Counter(j["state"] for j in jobs).items())
+    return f"{counts}. {SIMULATED}" if any(job["simulated"] for job in jobs) else f"{counts}."
+
+
+def print_jobs(jobs: list[Record]) -> None:
+    if not jobs:
+        print("There are no jobs.")
+        return
+    print_table(*_columns(jobs))
+    print(_tally(jobs))
+    for sweep in dict.fromkeys(job["sweep"] for job in jobs if job["sweep"]):
+        print(f"The id {sweep} stands for all the points of its sweep.")
+
+
+def print_outcome(jobs: list[Record]) -> None:
+    print_jobs(jobs)
+    for job in jobs:
+        if job["output"] and job["started_at"]:
+            print(plain(f"Output of job {job['id']}: {job['output']}"))
+
+
+@contextmanager
+def following() -> Iterator[Callable[[list[Record]], None]]:
+    """A function to call with the latest records. It writes to standard error."""
+    if not sys.stderr.isatty():
+        yield _Lines().update
+        return
+    from rich.console import Group
+    from rich.live import Live
+
+    screen = console(stderr=True)
+    with Live(console=screen, transient=True, auto_refresh=False, vertical_overflow="crop") as live:
+
+        def redraw(jobs: list[Record]) -> None:
+            shown = sorted(jobs, key=lambda job: _LIVE_ORDER.index(job["state"]))[: screen.height]
+            live.update(Group(_tally(jobs), table(*_columns(shown))), refresh=True)
+
+        yield redraw
+
+
+class _Lines:
+    def __init__(self) -> None:
+        self._said: dict[str, Any] = {}
+
+    def update(self, jobs: list[Record]) -> None:
+        for job in jobs:
+            news = job["state"], job["reason"], job["attempts"]
+            if self._said.get(job["id"]) != news:
+                self._said[job["id"]] = news
+                where = _where(job) + (", simulated" if job["simulated"] else "")
+                line = f"Job {job['id']} ({job['name']}): {job['state']} [{where}] {_note(job)}"
+                print(plain(line.replace(" [] ", " ").rstrip()), file=sys.stderr, flush=True)

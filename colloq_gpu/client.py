@@ -1,0 +1,209 @@
+"""The Python face of the service. Commands go through it too."""
+
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from math import inf
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from .connection import Connection
+from .core.claims import State
+from .core.errors import bad_input
+from .formats import sending
+from .formats.sending import PathLike
+
+Record = dict[str, Any]
+Job = str | int | Record  # an id, a sweep's id, or a record
+
+_NEWS_S = 1.0
+_FOLLOW_S = 0.2
+_IDS_A_CALL = 5000
+
+
+def _id(job: Job) -> str:
+    return str(job["id"] if isinstance(job, dict) else job)
+
+
+def _segment(text: str) -> str:
+    if not text.strip():
+        raise bad_input("An id or a name is empty.")
+    return quote(text, safe="", errors="replace")
+
+
+def _time(value: str | datetime | None) -> str | None:
+    return value.isoformat() if isinstance(value, datetime) else value
+
+
+class Client:
+    """Talks to a service, found as the commands find it unless `url` or `home` names one.
+
+    Records are the dicts that `--json` prints. What the service will not do raises `Refusal`.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        home: PathLike | None = None,
+        on_warning: Callable[[str], None] = warnings.warn,
+    ) -> None:
+        self._warn = on_warning
+        self._connection = Connection(url, token, os.fspath(home) if home else None, on_warning)
+
+    def _call(
+        self, method: str, path: str, body: object = None, *, repeatable: bool = False
+    ) -> Any:
+        answer = self._connection.call(method, f"/api/{path}", body, repeatable=repeatable)
+        for warning in answer.get("warnings", ()):
+            self._warn(warning)
+        return answer
+
+    def _records(self, key: str, *call: Any, repeatable: bool = False) -> list[Record]:
+        return list(self._call(*call, repeatable=repeatable)[key])
+
+    def submit(self, *files: PathLike, **options: Any) -> list[Record]:
+        """Queue notebooks, scripts or job files, or else a `command`, and return at once.
+
+        The options are those of `colloq-gpu submit`: `command` (a list), `gpu_memory`, `gpus`,
+        `cpu`, `time`, `out`, `parameters` (a dict), `sweep` (a dict of lists), `reservation`,
+        `pool`, `target`, `python`, `env` and `after` (a list of jobs).
+        """
+        return self._records("jobs", "POST", "jobs", self._order(files, **options), repeatable=True)
+
+    def _rehearse(self, *files: PathLike, **options: Any) -> Record:
+        order = self._order(files, dry_run=True, **options)
+        return dict(self._call("POST", "jobs", order, repeatable=True)["dry_run"])
+
+    def _order(
+        self,
+        files: Iterable[PathLike],
+        *,
+        command: Sequence[PathLike] = (),
+        out: PathLike | None = None,
+        python: PathLike | None = None,
+        parameters: Mapping[str, object] | None = None,
+        sweep: Mapping[str, Iterable[object]] | None = None,
+        after: Iterable[Job] | Job = (),
+        **plain: object,
+    ) -> Record:
+        if isinstance(command, str):
+            raise bad_input('Give the command as a list, like ["python", "train.py"].')
+        options = {
+            **plain,
+            "out": None if out is None else sending.full_path(out),
+            "python": python and sending.named_python(python),
+            "parameters": {n: sending.parameter(n, v) for n, v in (parameters or {}).items()},
+            "sweep": {n: [sending.parameter(n, v) for v in vs] for n, vs in (sweep or {}).items()},
+            "after": [_id(after)] if isinstance(after, str | int | dict) else list(map(_id, after)),
+        }
+        return {
+            "key": os.urandom(16).hex(),
+            "sender": sending.sender(),
+            "files": sending.files(list(files)),
+            "command": [os.fspath(argument) for argument in command],
+            "options": options,
+        }
+
+    def run(self, *files: PathLike, **options: Any) -> list[Record]:
+        """`submit`, then `wait`."""
+        return self.wait(*self.submit(*files, **options))
+
+    def jobs(self, *jobs: Job) -> list[Record]:
+        """Those named. With none named: all that wait or run, and your latest that have ended."""
+        return self._look(list(map(_id, jobs)))[0]
+
+    def _look(self, ids: list[str], **query: float) -> tuple[list[Record], int]:
+        records = []
+        for start in range(0, len(ids) or 1, _IDS_A_CALL):
+            asked = {"id": ids[start : start + _IDS_A_CALL], **query}
+            answer = self._call("GET", f"jobs?{urlencode(asked, doseq=True, errors='replace')}")
+            records += answer["jobs"]
+        return records, answer["version"]
+
+    def watch(self, *jobs: Job) -> Iterator[list[Record]]:
+        """Yield the jobs' records at each change, and once a second, until all have ended."""
+        records, version = self._look(list(map(_id, jobs))) if jobs else ([], 0)
+        yield records
+        while ids := [record["id"] for record in records if not State(record["state"]).ended]:
+            news, version = self._look(ids, since=version, wait=_NEWS_S)
+            latest = {record["id"]: record for record in news}
+            records = [latest.get(record["id"], record) for record in records]
+            yield records
+
+    def wait(self, *jobs: Job, timeout: float | None = None) -> list[Record]:
+        """The records once all have ended. Raises TimeoutError after `timeout` seconds."""
+        give_up = time.monotonic() + (inf if timeout is None else timeout)
+        for records in self.watch(*jobs):
+            if all(State(record["state"]).ended for record in records):
+                break
+            if time.monotonic() >= give_up:
+                raise TimeoutError(f"The jobs have not ended after {timeout} s. They go on.")
+        return records
+
+    def logs(self, job: Job) -> str:
+        """What the job's latest attempt has printed so far."""
+        return "".join(self._log_pieces(job, follow=False))
+
+    def _log_pieces(self, job: Job, *, follow: bool) -> Iterator[str]:
+        piece = {"attempt": 0, "offset": 0}
+        while True:
+            where = f"attempt={piece['attempt']}&offset={piece['offset']}"
+            answer = piece = self._call("GET", f"jobs/{_segment(_id(job))}/log?{where}")
+            if answer["text"]:
+                yield answer["text"]
+            elif answer["ended"] or not follow:
+                return
+            else:
+                time.sleep(_FOLLOW_S)
+
+    def cancel(self, *jobs: Job) -> list[Record]:
+        """Stop the jobs, keeping their outputs so far. Returns once they have ended."""
+        body = {"ids": list(map(_id, jobs))}
+        return self.wait(*self._records("jobs", "POST", "jobs/cancel", body, repeatable=True))
+
+    def resume(self, job: Job) -> list[Record]:
+        """Send an ended job again under its id, or a sweep's points that did not succeed."""
+        return self._records("jobs", "POST", f"jobs/{_segment(_id(job))}/resume", {})
+
+    def cards(self) -> list[Record]:
+        return self._records("cards", "GET", "cards")
+
+    def reservations(self) -> list[Record]:
+        """Those that have not ended. Other people's have no id."""
+        return self._records("reservations", "GET", "reservations")
+
+    def reserve(
+        self,
+        cards: int,
+        *,
+        user: str | None = None,
+        project: str | None = None,
+        pool: str | None = None,
+        model: str | None = None,
+        start: str | datetime | None = None,
+        end: str | datetime | None = None,
+        duration: str | None = None,
+    ) -> Record:
+        """For admins. It starts now unless `start` is given, and needs `end` or `duration`."""
+        holder = {"user": user, "project": project}
+        when = {"start": _time(start), "end": _time(end), "duration": duration}
+        body = {"cards": cards, "pool": pool, "model": model, **holder, **when}
+        return dict(self._call("POST", "reservations", body)["reservation"])
+
+    def extend_reservation(
+        self, id: str, *, end: str | datetime | None = None, duration: str | None = None
+    ) -> Record:
+        """To a new `end`, or by a `duration`."""
+        body = {"end": _time(end), "duration": duration}
+        return dict(self._call("POST", f"reservations/{_segment(id)}/extend", body)["reservation"])
+
+    def delete_reservation(self, id: str) -> Record:
+        return dict(self._call("DELETE", f"reservations/{_segment(id)}")["reservation"])
+
+    def shutdown(self) -> Record | None:
+        """Stop the service, if one runs. Jobs go on, and the next service adopts them."""
+        return self._connection.shut_down()

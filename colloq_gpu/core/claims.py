@@ -1,0 +1,134 @@
+"""What is asked for, and what is given.
+
+The small types are tuples because the scheduler hashes them in its inner loop.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from math import inf
+from typing import NamedTuple
+
+from .cards import Card, Host, Role
+from .units import GIB
+
+LEAST_SLICE_MIB = GIB
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def ended(self) -> bool:
+        return self not in (State.QUEUED, State.RUNNING)
+
+
+class Need(NamedTuple):
+    """The hardware asked for. By default, one default slice of any card."""
+
+    cards: int = 1
+    whole: bool = False
+    slice_mib: int | None = None
+    models: tuple[str, ...] = ()
+    least_card_gib: int = 0
+    pool: str | None = None
+    cpus: int = 0
+    ram_mib: int = 0
+    role: Role = Role.OPEN
+
+    @property
+    def counted_cpus(self) -> int:
+        return self.cpus or (0 if self.cards else 1)
+
+    def fits(self, host: Host) -> bool:
+        """Whether the host would have the CPUs and RAM if it ran nothing else."""
+        return self.counted_cpus <= (host.cpus or inf) and self.ram_mib <= (host.ram_mib or inf)
+
+    def size_on(self, card: Card) -> int | None:
+        """How much of `card` this would be promised, or None if the card does not suit."""
+        suits = (
+            card.role is self.role
+            and self.pool in (None, card.pool)
+            and card.is_model(self.models)
+            and -(-(card.memory_mib or 0) // GIB) >= self.least_card_gib
+        )
+        if not suits:
+            return None
+        if self.whole or card.memory_mib is None:
+            return card.capacity
+        size = self.slice_mib or card.default_slice
+        return size if size <= card.memory_mib else None
+
+
+class Bucket(NamedTuple):
+    """At most `most` of one person's claims with this name run together."""
+
+    name: str
+    most: int
+
+
+class Terms(NamedTuple):
+    """All that placing a claim depends on, apart from who sent it."""
+
+    need: Need
+    limit_s: float
+    reservations: frozenset[str] = frozenset()
+    target: str | None = None
+    bucket: Bucket | None = None
+
+
+class Turn(NamedTuple):
+    """A person's seat in the queue. GPU and CPU claims take turns apart."""
+
+    user: str
+    gpu: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    id: int
+    user: str
+    terms: Terms
+    order: int  # rises with each arrival, whatever the clock does
+    not_before: float | None = None
+    not_after: float | None = None
+    after: tuple[int, ...] = ()
+    now_or_never: bool = False
+    put_back: bool = False
+
+    @property
+    def turn(self) -> Turn:
+        return Turn(self.user, self.terms.need.cards > 0)
+
+
+class Share(NamedTuple):
+    card: str
+    mib: int
+    whole: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    """A promise. It stays as it was made, whatever the settings do later."""
+
+    claim: Claim
+    pool: str
+    shares: tuple[Share, ...]
+    start: float
+
+    @property
+    def deadline(self) -> float:
+        return self.start + self.claim.terms.limit_s
+
+    @property
+    def gpu_mib(self) -> int:
+        return sum(share.mib for share in self.shares)
+
+    @property
+    def slice_mib(self) -> int | None:
+        """Per card: 0 for a CPU claim, None on a card of unknown size."""
+        least = min((share.mib for share in self.shares), default=0)
+        return None if least == 1 else least

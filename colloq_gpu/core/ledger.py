@@ -1,0 +1,164 @@
+"""The state that scheduling reads: what exists, who holds what, and who waits.
+
+The ledger keeps its books and decides nothing. Waiting claims of one person with the same terms
+stand in one line. If the first in a line cannot start, none behind it can, so a scheduling pass
+costs by the number of lines rather than the number of claims.
+"""
+
+from bisect import bisect_left, insort
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from math import inf
+from operator import attrgetter
+from typing import NamedTuple
+
+from .cards import Card, Pool
+from .claims import Claim, Grant, Terms, Turn
+from .reasons import Reason, Wait, because
+from .reservations import Reservation
+from .units import DAY
+
+OVERDUE_S = DAY
+
+_by_order = attrgetter("order")
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    pack: bool = False
+    # Ceilings on GPU memory held at once, by name. The name "*" stands for everyone else.
+    user_ceilings: Mapping[str, int] = field(default_factory=dict)
+    target_ceilings: Mapping[str, int] = field(default_factory=dict)
+
+    def user_ceiling(self, user: str) -> float:
+        return self.user_ceilings.get(user, self.user_ceilings.get("*", inf))
+
+    def target_ceiling(self, target: str | None) -> float:
+        if target is None:
+            return inf
+        return self.target_ceilings.get(target, self.target_ceilings.get("*", inf))
+
+
+class Standing(NamedTuple):
+    """What turn-taking remembers of a person."""
+
+    served: int = 0  # the number of their latest grant; 0 is never
+    oldest: int | None = None  # their oldest ready claim,
+    since: float = 0  # and since when it has been that
+
+
+class LineKey(NamedTuple):
+    terms: Terms
+    put_back: bool
+
+
+def line_of(claim: Claim) -> LineKey:
+    return LineKey(claim.terms, claim.put_back)
+
+
+@dataclass(slots=True)
+class Ledger:
+    pools: dict[str, Pool]
+    cards: dict[str, Card]
+    policy: Policy = field(default_factory=Policy)
+    reservations: dict[str, Reservation] = field(default_factory=dict)
+    grants: dict[int, Grant] = field(default_factory=dict)
+    standings: dict[Turn, Standing] = field(default_factory=dict)
+    waiting: dict[int, Claim] = field(default_factory=dict)
+    lines: dict[Turn, dict[LineKey, list[Claim]]] = field(default_factory=dict)
+    _unready: dict[int, Claim] = field(default_factory=dict)
+    _perishable: dict[int, Claim] = field(default_factory=dict)
+    _changed: set[Turn] = field(default_factory=set)
+
+    def copy(self) -> "Ledger":
+        return replace(
+            self,
+            cards=dict(self.cards),
+            reservations=dict(self.reservations),
+            grants=dict(self.grants),
+            standings=dict(self.standings),
+            waiting=dict(self.waiting),
+            lines={
+                turn: {key: list(line) for key, line in lines.items()}
+                for turn, lines in self.lines.items()
+            },
+            _unready=dict(self._unready),
+            _perishable=dict(self._perishable),
+            _changed=set(self._changed),
+        )
+
+    @property
+    def last_served(self) -> int:
+        return max((standing.served for standing in self.standings.values()), default=0)
+
+    def add(self, claim: Claim) -> None:
+        """Take a claim in. It joins its line at the next `advance` that finds it ready."""
+        self.waiting[claim.id] = self._unready[claim.id] = claim
+        if claim.not_after is not None or claim.now_or_never:
+            self._perishable[claim.id] = claim
+
+    def withdraw(self, claim_id: int) -> None:
+        claim = self.waiting.pop(claim_id)
+        self._perishable.pop(claim_id, None)
+        if self._unready.pop(claim_id, None):
+            return
+        lines = self.lines[claim.turn]
+        line = lines[line_of(claim)]
+        del line[bisect_left(line, claim.order, key=_by_order)]
+        if not line:
+            del lines[line_of(claim)]
+        if not lines:
+            del self.lines[claim.turn]
+        self._changed.add(claim.turn)
+
+    def release(self, claim_id: int) -> Grant:
+        return self.grants.pop(claim_id)
+
+    def record(self, grants: Iterable[Grant]) -> None:
+        for served, grant in enumerate(grants, self.last_served + 1):
+            claim = grant.claim
+            self.withdraw(claim.id)
+            self.grants[claim.id] = grant
+            self.standings[claim.turn] = self.standing(claim.turn)._replace(served=served)
+
+    def advance(self, now: float) -> None:
+        """Put the claims that have become ready in line, and note each person's oldest."""
+        for claim in [c for c in self._unready.values() if not self.held_back(c, now)]:
+            del self._unready[claim.id]
+            line = self.lines.setdefault(claim.turn, {}).setdefault(line_of(claim), [])
+            insort(line, claim, key=_by_order)
+            self._changed.add(claim.turn)
+        for turn in self._changed:
+            firsts = [line[0] for line in self.lines.get(turn, {}).values()]
+            oldest = min(firsts, key=_by_order).id if firsts else None
+            if oldest != self.standing(turn).oldest:
+                self.standings[turn] = self.standing(turn)._replace(oldest=oldest, since=now)
+        self._changed.clear()
+
+    def standing(self, turn: Turn) -> Standing:
+        return self.standings.get(turn) or Standing()
+
+    def held_back(self, claim: Claim, now: float) -> Reason | None:
+        """Why a claim is not ready, if it is not."""
+        for other in claim.after:
+            if other in self.waiting or other in self.grants:
+                return because(Wait.AFTER, job=other)
+        if claim.not_before is not None and now < claim.not_before:
+            return because(Wait.NOT_BEFORE, until=claim.not_before)
+        return None
+
+    def perishable(self) -> list[Claim]:
+        """The waiting claims that will not wait for ever."""
+        return list(self._perishable.values())
+
+    def next_change(self, now: float) -> float:
+        """The next time at which the clock alone may change a decision."""
+        return min((time for time in self._timers() if time and time > now), default=inf)
+
+    def _timers(self) -> Iterator[float | None]:
+        for reservation in self.reservations.values():
+            yield reservation.start
+            yield reservation.end
+        yield from (claim.not_before for claim in self._unready.values())
+        yield from (claim.not_after for claim in self._perishable.values())
+        yield from (self.standing(turn).since + OVERDUE_S for turn in self.lines)

@@ -1,0 +1,86 @@
+"""Judges what a claim uses of its cards. An unknown reading is never taken for zero."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from math import inf
+
+from .cards import Card
+from .claims import Share
+from .reasons import End, Reason, because
+
+GRACE_MIB = 256
+STRIKES = 2
+BLIND_S = 12.0
+# A job ends a moment after its failed allocation, by when the crowd may have left.
+_CROWD_MEMORY_S = 5.0
+# torch rounds its figures to 10 MiB, and its requests up to as much as 20.
+_ROUNDING_MIB = 40
+
+
+@dataclass(slots=True)
+class Conduct:
+    """One claim's use of the cards so far."""
+
+    shares: dict[str, Share]
+    peak_mib: int | None = None
+    _used: dict[str, int | None] = field(default_factory=dict)
+    _strikes: Counter[str] = field(default_factory=Counter)
+    _blind_since: dict[str, float] = field(default_factory=dict)
+    _crowded_at: float = -inf
+
+    @property
+    def used_mib(self) -> int | None:
+        """Use now, on its fullest card: a slice is per card."""
+        readings = [self._used.get(uuid) for uuid in self.shares]
+        known = [mib for mib in readings if mib is not None]
+        return max(known) if known and len(known) == len(readings) else None
+
+    def judge(
+        self, card: Card, used_mib: int | None, free_mib: int | None, now: float
+    ) -> Reason | None:
+        """Take one sample of a card that answered. Returns why the claim must stop, if it must."""
+        share = self.shares.get(card.uuid)
+        self._used[card.uuid] = used_mib
+        if used_mib is None:
+            blind_s = now - self._blind_since.setdefault(card.uuid, now)
+            if share and not share.whole and blind_s >= BLIND_S:
+                return because(End.SLICE_UNREADABLE, blind_s=BLIND_S)
+            return None
+        self._blind_since.pop(card.uuid, None)
+
+        if share is None:
+            offence = used_mib > 0
+        else:
+            self.peak_mib = max(used_mib, self.peak_mib or 0)
+            offence = not share.whole and used_mib > share.mib + GRACE_MIB
+            if free_mib is not None and used_mib + free_mib < share.mib - GRACE_MIB:
+                self._crowded_at = now
+        self._strikes[card.uuid] = self._strikes[card.uuid] + 1 if offence else 0
+        if self._strikes[card.uuid] < STRIKES:
+            return None
+        if share is None:
+            return because(End.OVER_SLICE, case="other_card", used_mib=used_mib, card=card.index)
+        return because(End.OVER_SLICE, used_mib=used_mib, slice_mib=share.mib)
+
+    def was_crowded(self, now: float) -> bool:
+        """Whether others lately left less of the card than its slice."""
+        return now - self._crowded_at <= _CROWD_MEMORY_S
+
+
+def is_victim(failure: Reason, cap_mib: int, *, crowded: bool) -> bool:
+    """Whether a claim that ran out of GPU memory did so because others had filled the card.
+
+    A burst can fall between two samples, so the figures of the failed allocation decide where
+    the framework gave them. `crowded` is what the samples saw.
+    """
+    figures = failure.values
+    asked, free = figures.get("asked_mib"), figures.get("free_mib")
+    if asked is None:
+        return crowded
+    wanted = asked + figures.get("held_mib", 0)
+    allowed = min(cap_mib, figures.get("allowed_mib", cap_mib))
+    if wanted > allowed + _ROUNDING_MIB:
+        return False
+    if free is not None and wanted < allowed - _ROUNDING_MIB:
+        return crowded or bool(free < asked + _ROUNDING_MIB)
+    return crowded

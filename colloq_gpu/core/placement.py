@@ -1,0 +1,174 @@
+"""Where one claim can start, or why it cannot, during one scheduling pass."""
+
+from collections import Counter
+from math import inf
+from operator import attrgetter, itemgetter
+
+from .card_room import CardRoom, Offer
+from .cards import Role
+from .claims import Claim, Grant, Need, Terms
+from .host_room import HostRoom
+from .ledger import Ledger
+from .reasons import Reason, Wait, because
+
+# When pools give different reasons, the one nearest to a start is the one worth telling.
+_NEAREST_FIRST = (
+    Wait.RESERVATION_AHEAD,
+    Wait.ROOM_KEPT,
+    Wait.CPUS_FULL,
+    Wait.RAM_FULL,
+    Wait.RESERVED,
+)
+
+
+class Placement:
+    """Room only shrinks within a pass, so a claim that is refused once stays refused."""
+
+    def __init__(self, ledger: Ledger, now: float) -> None:
+        self._now = now
+        self._policy = ledger.policy
+        self._cards = CardRoom(ledger, now)
+        rooms = {pool.host: HostRoom(pool.host) for pool in ledger.pools.values()}
+        self._hosts = {name: rooms[pool.host] for name, pool in ledger.pools.items()}
+        self._held: Counter[tuple[Wait, str | None]] = Counter()
+        self._in_bucket: Counter[tuple[str, str]] = Counter()
+        self._closed_ceilings: set[tuple[Wait, str | None]] = set()
+        self._keeping: set[tuple[str, Role]] = set()
+        self._hopeless_limit: dict[tuple[Need, frozenset[str], str, float], float] = {}
+        for grant in ledger.grants.values():
+            self._count(grant)
+
+    def _count(self, grant: Grant) -> None:
+        user, terms = grant.claim.user, grant.claim.terms
+        if host := self._hosts.get(grant.pool):
+            host.take(terms.need, max(self._now, grant.deadline))
+        self._held[Wait.USER_CEILING, user] += grant.gpu_mib
+        self._held[Wait.TARGET_CEILING, terms.target] += grant.gpu_mib
+        if terms.bucket:
+            self._in_bucket[user, terms.bucket.name] += 1
+
+    def place(self, claim: Claim, *, goes_first: bool) -> Grant | Reason:
+        """Take room for `claim`. Or say why not, and keep room for it if it is first to wait."""
+        bucket = claim.terms.bucket
+        if bucket and self._in_bucket[claim.user, bucket.name] >= bucket.most:
+            return because(Wait.BUCKET_FULL, most=bucket.most)
+        outcome = self._on_cards(claim, goes_first) if claim.turn.gpu else self._on_cpus(claim)
+        if isinstance(outcome, Grant):
+            self._count(outcome)
+            for share in outcome.shares:
+                self._cards.take(share, outcome.deadline)
+        return outcome
+
+    def _on_cpus(self, claim: Claim) -> Grant | Reason:
+        need = claim.terms.need
+        deadline = self._now + claim.terms.limit_s
+        hosts = {name: host for name, host in self._hosts.items() if need.pool in (None, name)}
+        obstacles = []
+        for name in sorted(hosts, key=lambda name: hosts[name].load):
+            if not (obstacle := hosts[name].obstacle(need, deadline, may_use_kept=False)):
+                return Grant(claim, name, (), self._now)
+            obstacles.append(obstacle)
+        for host in hosts.values():
+            if host.kept_until == inf and (time := host.first_to_free(need)) is not None:
+                host.keep(need, time)
+        return _nearest(obstacles) or because(Wait.CPUS_FULL, cpus=need.counted_cpus, free=0)
+
+    def _on_cards(self, claim: Claim, goes_first: bool) -> Grant | Reason:
+        terms, need = claim.terms, claim.terms.need
+        deadline = self._now + terms.limit_s
+        suitable = self._cards.suitable(need)
+        headroom, ceiling, ceiling_mib = self._headroom(claim)
+        most_mib = headroom / need.cards
+        sizes = [size for kinds in suitable.values() for _, size in kinds]
+        if sizes and min(sizes) > most_mib:
+            if goes_first:
+                # Otherwise smaller claims under the same ceiling could pass it for ever.
+                self._closed_ceilings.add(ceiling)
+            return because(ceiling[0], ceiling_mib=ceiling_mib)
+
+        fits, obstacles, lacking_cpus = [], [], {}
+        for pool in suitable:
+            offers = self._cards.offers(terms, pool, most_mib)
+            chosen = [offer for offer in offers if deadline <= offer.until][: need.cards]
+            if len(chosen) < need.cards:
+                if len(offers) >= need.cards:
+                    obstacles.append(self._in_the_way(offers, need.cards))
+                continue
+            exempt = all(offer.in_own_reservation for offer in chosen)
+            if obstacle := self._hosts[pool].obstacle(need, deadline, may_use_kept=exempt):
+                obstacles.append(obstacle)
+                lacking_cpus[pool] = chosen
+            else:
+                fits.append(([offer.preference for offer in chosen], pool, chosen))
+        if fits:
+            _, pool, chosen = min(fits, key=itemgetter(0))
+            return Grant(claim, pool, tuple(offer.share for offer in chosen), self._now)
+
+        for pool in suitable:
+            if (pool, need.role) in self._keeping:
+                continue
+            if pool in lacking_cpus:
+                self._keep_cpus(terms, pool, lacking_cpus[pool])
+            else:
+                self._keep_cards(terms, pool, most_mib)
+        return _nearest(obstacles) or self._cards.why_no_room(need)
+
+    def _headroom(self, claim: Claim) -> tuple[float, tuple[Wait, str | None], float]:
+        """The MiB left under the tighter of the claim's two ceilings, which that is, its size."""
+        target = claim.terms.target
+        ceilings = (
+            ((Wait.USER_CEILING, claim.user), self._policy.user_ceiling(claim.user)),
+            ((Wait.TARGET_CEILING, target), self._policy.target_ceiling(target)),
+        )
+        return min(
+            (
+                (0 if name in self._closed_ceilings else mib - self._held[name], name, mib)
+                for name, mib in ceilings
+            ),
+            key=itemgetter(0),
+        )
+
+    def _in_the_way(self, offers: list[Offer], count: int) -> Reason:
+        """Why cards that have room are of no use, told of the ones that stay open longest."""
+        best = sorted(offers, key=attrgetter("until"), reverse=True)[count - 1]
+        if best.barrier is None:
+            return because(Wait.ROOM_KEPT, until=best.until)
+        if best.until > self._now:
+            return because(Wait.RESERVATION_AHEAD, until=best.until)
+        ends = (o.barrier.end for o in offers if o.barrier and o.barrier.start <= self._now)
+        return because(Wait.RESERVED, until=min(ends))
+
+    def _keep_cards(self, terms: Terms, pool: str, most_mib: float) -> None:
+        if not terms.need.fits(self._hosts[pool].host):
+            return
+        # The search reads every card. Where it failed, it would fail for a longer limit too.
+        search = (terms.need, terms.reservations, pool, most_mib)
+        if terms.limit_s >= self._hopeless_limit.get(search, inf):
+            return
+        if not (opening := self._cards.first_to_free(terms, pool, most_mib)):
+            self._hopeless_limit[search] = terms.limit_s
+            return
+        time, shares = opening
+        self._keeping.add((pool, terms.need.role))
+        for share in shares:
+            self._cards.keep(share, time)
+
+    def _keep_cpus(self, terms: Terms, pool: str, chosen: list[Offer]) -> None:
+        """Keep the cards as well: otherwise the claim could lack each in turn, for ever."""
+        host = self._hosts[pool]
+        time = host.first_to_free(terms.need) if host.kept_until == inf else None
+        if time is None or not all(self._cards.is_clear(o.share.card, terms, time) for o in chosen):
+            return
+        host.keep(terms.need, time)
+        self._keeping.add((pool, terms.need.role))
+        for offer in chosen:
+            self._cards.keep(offer.share, time)
+
+
+def _nearest(obstacles: list[Reason]) -> Reason | None:
+    def distance(reason: Reason) -> tuple[int, float]:
+        until = reason.values.get("until", 0)
+        later_is_better = reason.code is not Wait.RESERVED
+        return _NEAREST_FIRST.index(reason.code), -until if later_is_better else until
+
+    return min(obstacles, key=distance, default=None)

@@ -1,0 +1,39 @@
+"""Cards kept for a user or a project. Spans are half-open."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    id: str
+    pool: str
+    cards: tuple[str, ...]
+    start: float
+    end: float
+    user: str | None = None
+    project: str | None = None
+    model: str | None = None
+    booked_end: float = 0  # the end that an admin gave it, from which its holder may extend it
+
+    @property
+    def holder(self) -> str:
+        return self.user or f"project {self.project}"
+
+    def overlaps(self, start: float, end: float) -> bool:
+        return self.start < end and start < self.end
+
+
+def next_barrier(
+    bookings: Iterable[Reservation], keys: frozenset[str], now: float
+) -> Reservation | None:
+    """Of a card's bookings, in order of start, the first still to pass that `keys` do not open."""
+    for booking in bookings:
+        if booking.end > now and booking.id not in keys:
+            return booking
+    return None
+
+
+def tidy_id(pasted: str) -> str:
+    """An id as it is stored, from one that was pasted with capitals or stray spaces."""
+    return "".join(pasted.replace("\u200b", "").replace("\ufeff", "").split()).lower()

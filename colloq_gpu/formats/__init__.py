@@ -1,0 +1,1 @@
+"""Private. Reads what people write: settings, job files, notebooks and scenarios."""

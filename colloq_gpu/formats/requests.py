@@ -1,0 +1,58 @@
+"""The bodies of the API's small requests."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from .schema import Duration, Name, OneOrMore, Positive, Strict
+from .settings import RunsPerCard
+
+
+class Ids(Strict):
+    ids: Annotated[list[str], Field(max_length=10_000)]
+
+
+class CardChange(Strict):
+    action: Literal["give", "take-back", "split", "drain", "undrain"]
+    cards: OneOrMore[Name] = Field(default=[])
+    runs_per_card: RunsPerCard | None = None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if not (self.runs_per_card if self.action == "split" else self.cards):
+            raise ValueError("split needs runs_per_card, and the other actions need cards.")
+        return self
+
+
+class Until(Strict):
+    end: Name | None = None
+    duration: Duration | None = None
+
+    @model_validator(mode="after")
+    def _one_end(self) -> Self:
+        if bool(self.end) == bool(self.duration):
+            raise ValueError("give either --end or --for.")
+        return self
+
+
+class Booking(Until):
+    user: Name | None = None
+    project: Name | None = None
+    cards: Positive
+    pool: Name | None = None
+    model: Name | None = None
+    start: Name | None = None
+
+    @model_validator(mode="after")
+    def _one_holder(self) -> Self:
+        if bool(self.user) == bool(self.project):
+            raise ValueError("give either --user or --project.")
+        return self
+
+
+class User(Strict):
+    user: Name
+
+
+class Shutdown(Strict):
+    if_idle: bool = False

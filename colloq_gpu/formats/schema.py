@@ -1,0 +1,143 @@
+"""The base of every format that pydantic checks, and its errors as one line."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import Annotated, Any, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+from pydantic.alias_generators import to_camel
+
+from ..core.errors import Refusal, bad_input, did_you_mean, quoted
+from .quantities import duration_s, offset_s, size_mib
+
+_MOST_NAME_CHARS = 200
+_IMAGE = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/-]{0,255}(@sha256:[0-9a-f]{64})?")
+
+
+def _bare(key: str) -> str:
+    return re.sub(r"[\s_-]", "", key).lower()
+
+
+@cache
+def _spellings(model: type[BaseModel]) -> dict[str, str]:
+    return {_bare(name): field.alias or name for name, field in model.model_fields.items()}
+
+
+class Strict(BaseModel):
+    """A key may be in any letter case, with or without underscores. An unknown one is refused."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        known, tidy = _spellings(cls), {}
+        for key, value in given.items():
+            name = known.get(_bare(key))
+            if name is None:
+                raise ValueError(f"unknown key {quoted(key)}.{did_you_mean(key, known.values())}")
+            if name in tidy:
+                raise ValueError(f"{name} is given twice. Keep one.")
+            tidy[name] = value
+        return {name: value for name, value in tidy.items() if value is not None}
+
+
+class Camel(Strict):
+    model_config = ConfigDict(alias_generator=to_camel)
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _no_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"should be a number, not {str(value).lower()}.")
+    return value
+
+
+def _name(text: str) -> str:
+    text = " ".join(text.split())
+    if not 0 < len(text) <= _MOST_NAME_CHARS or not text.isprintable():
+        raise ValueError(f"should be 1 to {_MOST_NAME_CHARS} printable characters.")
+    return text
+
+
+def _no_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("may not hold a NUL character.")
+    return text
+
+
+def _absolute(path: str) -> str:
+    if not path.startswith("/"):
+        raise ValueError(f"{quoted(path)} should be a full path, starting with /.")
+    return path
+
+
+def _image(name: str) -> str:
+    if _IMAGE.fullmatch(name := name.strip()):
+        return name
+    if "@" in name:  # GPULab allows user:password@registry/image, which must not be repeated
+        raise ValueError("may not hold a password. Ask the admin to log in to that registry.")
+    raise ValueError(f"{quoted(name)} is not an image's name. Write it like python:3.12.")
+
+
+T = TypeVar("T")
+OneOrMore = Annotated[list[T], BeforeValidator(_listed), Field(max_length=1000)]
+Count = Annotated[int, BeforeValidator(_no_bool), Field(ge=0, le=1_000_000)]
+Positive = Annotated[Count, Field(ge=1)]
+Name = Annotated[str, AfterValidator(_name)]
+Text = Annotated[str, AfterValidator(_no_nul)]  # fit for a path, an argument or a variable
+FullPath = Annotated[Text, AfterValidator(_absolute)]
+Image = Annotated[str, AfterValidator(_image)]
+Size = Annotated[int, BeforeValidator(size_mib)]
+Duration = Annotated[float, BeforeValidator(duration_s)]
+Offset = Annotated[float, BeforeValidator(offset_s)]
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def validated(
+    model: type[M],
+    given: object,
+    source: str,
+    refuse: Callable[[str], Refusal] = bad_input,
+    label: Callable[[str], str | None] = lambda _: None,
+) -> M:
+    """`given` as a `model`. `label` may give a key the name that the person knows it by."""
+    try:
+        return model.model_validate(given)
+    except ValidationError as errors:
+        error = errors.errors()[0]
+    path = "".join(f"[{p}]" if isinstance(p, int) else f".{p[:60]}" for p in error["loc"])[1:]
+    if error["type"] == "value_error":
+        problem = str(error["ctx"]["error"])
+    elif error["type"] == "missing":
+        problem = "is missing."
+    elif error["type"] in ("model_type", "dict_type"):
+        problem = f"should hold keys and their values, not {quoted(error['input'])}."
+    else:
+        wanted = error["msg"].removeprefix("Input ").partition(", unable")[0]
+        problem = f"{wanted[0].lower()}{wanted[1:]}, not {quoted(error['input'])}."
+    where = label(path) or ": ".join(filter(None, (source, path)))
+    raise refuse(f"{where}: {problem}" if where else problem[0].upper() + problem[1:])
+
+
+def parsed(read: Callable[..., T], label: str, *arguments: Any) -> T:
+    """Call one of the readers in `quantities` outside a model."""
+    try:
+        return read(*arguments)
+    except ValueError as error:
+        raise bad_input(f"{label}: {error}") from None

@@ -1,0 +1,112 @@
+"""The client's side of an order: the files that it names, and the sender's surroundings."""
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import bad_input, quoted
+from . import notebook, variables
+from .limits import MOST_JOB_FILE_BYTES, MOST_JOBS, MOST_ORDER_BYTES
+from .text import in_units, read_text
+
+PathLike = str | os.PathLike[str]
+
+
+def full_path(path: PathLike) -> str:
+    """Links are followed only where `..` needs it: a venv's Python is one, and must stay one."""
+    full = Path(_here(), os.path.expanduser(path))
+    if ".." not in full.parts:
+        return str(full)
+    return os.path.normpath(os.path.join(os.path.realpath(full.parent), full.name))
+
+
+def _here() -> str:
+    try:
+        return os.getcwd()
+    except OSError:
+        raise bad_input("The current folder no longer exists. Change to one that does.") from None
+
+
+def files(paths: list[PathLike]) -> list[dict[str, Any]]:
+    """Notebooks and job files are read now, so a later edit does not change a waiting job."""
+    if len(paths) > MOST_JOBS:
+        raise bad_input(f"That is {len(paths)} files, and the limit is {MOST_JOBS} at a time.")
+    found, size = [], 0
+    for path in paths:
+        found.append(_file(Path(full_path(path))))
+        size += len(json.dumps(found[-1]))
+        if size > MOST_ORDER_BYTES * 0.9:
+            raise bad_input(
+                f"Together the files come to about {in_units(MOST_ORDER_BYTES)} or more even "
+                "without their outputs, which is the limit. Send fewer at a time."
+            )
+    return found
+
+
+def _file(path: Path) -> dict[str, Any]:
+    suffix = path.suffix.lower()
+    if suffix == ".ipynb":
+        return {"path": str(path), "notebook": notebook.read(path)}
+    piped = str(path).startswith(("/dev/stdin", "/dev/fd/"))
+    if piped or suffix in (".json", ".json5", ".jsonc"):
+        where = Path(_here(), "job.json") if piped else path
+        return {"path": str(where), "job_file": read_text(path, MOST_JOB_FILE_BYTES)}
+    if os.path.isdir(path):
+        raise bad_input(f"{path} is a folder. Name the files in it.")
+    if suffix != ".py":
+        raise bad_input(
+            f"{quoted(path.name)} is not a notebook (.ipynb), a script (.py) or a job file "
+            "(.json). To run a command, put -- before it."
+        )
+    return {"path": str(path)}
+
+
+def sender() -> dict[str, Any]:
+    return {
+        "folder": _here(),
+        "python": _active_python(os.environ),
+        "environment": variables.for_a_job(os.environ),
+        "umask": _umask(),
+    }
+
+
+def _active_python(environ: Mapping[str, str]) -> str:
+    for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
+        python = os.path.join(environ.get(name, ""), "bin", "python")
+        if os.path.isabs(python) and os.path.exists(python):
+            return python
+    return sys.executable
+
+
+def named_python(name: PathLike) -> str:
+    """A path, a virtual environment's folder, or a name to look for on PATH."""
+    import shutil
+
+    path = full_path(shutil.which(name) or name)
+    return os.path.join(path, "bin", "python") if os.path.isdir(path) else path
+
+
+def _umask() -> int:
+    mask = os.umask(0o077)
+    os.umask(mask)
+    return mask
+
+
+class Typed(str):
+    """A value from the command line: a notebook gets it as papermill would read it."""
+
+
+def parameter(name: str, value: object) -> dict[str, object]:
+    if isinstance(value, Typed):
+        return {"value": notebook.typed(value), "text": str(value)}
+    try:
+        json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError):
+        raise bad_input(
+            f"The parameter {name} is {quoted(value)}. Give text, a finite number, True, False, "
+            "None, or a list or dict of those."
+        ) from None
+    return {"value": value, "text": str(value)}

@@ -1,0 +1,213 @@
+"""The deployment's settings: config.toml, overridden by the environment."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from datetime import tzinfo
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+
+from ..core.cards import CONTEXT_MIB, DEFAULT_RUNS_PER_CARD, MOST_RUNS_PER_CARD
+from ..core.errors import Refusal, bad_setting, quoted
+from ..core.ledger import Policy
+from ..core.units import DAY, GIB, moment
+from . import variables
+from .quantities import size_mib
+from .schema import (
+    Count,
+    Duration,
+    FullPath,
+    Image,
+    Name,
+    Offset,
+    OneOrMore,
+    Positive,
+    Size,
+    Strict,
+    validated,
+)
+from .text import MB, curly_quote_hint, read_text
+
+LONGEST_JOB_S = 14 * DAY
+_MOST_SIMULATED_CARDS = 512
+
+
+class Simulation(NamedTuple):
+    cards: int
+    memory_mib: int
+
+
+def _simulation(value: object) -> Simulation:
+    if found := re.fullmatch(r"\s*([0-9]{1,4})\s*[xX×*](.+)", str(value)):
+        simulation = Simulation(int(found[1]), size_mib(found[2]))
+        if 1 <= simulation.cards <= _MOST_SIMULATED_CARDS and simulation.memory_mib >= GIB:
+            return simulation
+    raise ValueError(
+        f"{quoted(value)} should be 1 to {_MOST_SIMULATED_CARDS} cards of 1 GiB or more, "
+        "written like 2x24G."
+    )
+
+
+def _card_names(value: object) -> tuple[str, ...] | None:
+    """None is every card."""
+    entries = value if isinstance(value, list) else re.split(r"[,;\s]+", str(value))
+    names = tuple(filter(None, (str(entry).strip().lower() for entry in entries)))
+    if names in (("all",), ("none",)):
+        return None if names == ("all",) else ()
+    for name in names:
+        if not re.fullmatch(r"[0-9]{1,4}|gpu-[0-9a-f-]{1,36}", name):
+            raise ValueError(f"{quoted(name)} is no card's index or UUID. Write it like 0,1.")
+    return tuple(str(int(name)) if name.isdigit() else name for name in names)
+
+
+def _runs(count: int) -> int:
+    if not 1 <= count <= MOST_RUNS_PER_CARD:
+        raise ValueError(f"should be 1 to {MOST_RUNS_PER_CARD}, not {count}.")
+    return count
+
+
+def _zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"{quoted(name)} is no time zone. Write it like Europe/Berlin.") from None
+    return name
+
+
+Folded = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
+Simulate = Annotated[Simulation, PlainValidator(_simulation)]
+CardNames = Annotated[tuple[str, ...] | None, PlainValidator(_card_names)]
+RunsPerCard = Annotated[Count, AfterValidator(_runs)]
+Placement = Annotated[Literal["spread", "pack"], Folded]
+
+
+class PoolSettings(Strict):
+    backend: Annotated[Literal["local"], Folded] = "local"
+    id: Count | None = None
+    cards: CardNames = None
+    simulate: Simulate | None = None
+    model: Name | None = None
+    runs_per_card: RunsPerCard | None = None
+    cpus: Positive | None = None
+    memory: Size | None = None
+
+    @model_validator(mode="after")
+    def _one_kind_of_card(self) -> Self:
+        if self.simulate and self.cards is not None:
+            raise ValueError("has both simulate and cards. Keep one.")
+        if self.model and not self.simulate:
+            raise ValueError("model names simulated cards only. Remove it, or add simulate.")
+        return self
+
+
+class Ceilings(Strict):
+    user: Size | None = None
+    target: Size | None = None
+    users: dict[Name, Size] = Field(default={})
+    targets: dict[Name, Size] = Field(default={})
+
+    def policy(self, placement: str) -> Policy:
+        def with_default(named: dict[str, int], default: int | None) -> dict[str, int]:
+            return named if default is None else {"*": default, **named}
+
+        return Policy(
+            pack=placement == "pack",
+            user_ceilings=with_default(self.users, self.user),
+            target_ceilings=with_default(self.targets, self.target),
+        )
+
+
+class Project(Strict):
+    members: OneOrMore[Name] = Field(default=[])
+    unix_group: Name | None = None
+
+
+class PersonSettings(Strict):
+    account: Name
+
+
+class Containers(Strict):
+    engine: OneOrMore[Name] | None = None
+    storage_roots: OneOrMore[FullPath] = Field(default=[])
+
+
+class Environment(Strict):
+    python: FullPath | None = None
+    image: Image | None = None
+
+    @model_validator(mode="after")
+    def _one_or_the_other(self) -> Self:
+        if bool(self.python) == bool(self.image):
+            raise ValueError("needs either python or image.")
+        return self
+
+
+class Settings(Strict):
+    simulate: Simulate | None = None
+    cards: CardNames = None
+    submission_cards: CardNames = ()
+    runs_per_card: RunsPerCard = DEFAULT_RUNS_PER_CARD
+    submission_runs_per_card: RunsPerCard = DEFAULT_RUNS_PER_CARD
+    context: Size = CONTEXT_MIB
+    placement: Placement = "spread"
+    max_time: Duration = LONGEST_JOB_S
+    timezone: Annotated[Name, AfterValidator(_zone)] | None = None
+    admins: OneOrMore[Name] = Field(default=[])
+    contact: Name = "the admin of this machine"
+    max_extension: Offset = DAY
+    ceilings: Ceilings = Field(default_factory=Ceilings)
+    containers: Containers = Field(default_factory=Containers)
+    environments: dict[Name, Environment] = Field(default={})
+    people: dict[Name, PersonSettings] = Field(default={})
+    projects: dict[Name, Project] = Field(default={})
+    pools: dict[Name, PoolSettings] = Field(default={})
+
+    @model_validator(mode="after")
+    def _pools_are_apart(self) -> Self:
+        ids = [pool.id for pool in self.pools.values() if pool.id is not None]
+        if len(ids) != len(set(ids)):
+            raise ValueError("two pools have the same id. Give each its own.")
+        real = [pool.cards for pool in self.pools.values() if not pool.simulate]
+        names = [name for cards in real for name in cards or ()]
+        if len(names) != len(set(names)) or (len(real) > 1 and None in real):
+            raise ValueError("two pools have the same card. Give each its own list of cards.")
+        return self
+
+    @cached_property
+    def local_pools(self) -> dict[str, PoolSettings]:
+        return self.pools or {"local": PoolSettings()}
+
+    @property
+    def zone(self) -> tzinfo | None:
+        return ZoneInfo(self.timezone) if self.timezone else None
+
+    def moment(self, time: float) -> str:
+        return moment(time, self.zone)
+
+
+def load(config: Path, environ: Mapping[str, str]) -> Settings:
+    stored = validated(Settings, read_toml(config), str(config), bad_setting)
+    given = variables.settings_in(environ)
+    names = {variables.SETTINGS[name]: name for name in given}
+    overrides = {key: given[name] for key, name in names.items()}
+    checked = validated(Settings, overrides, "", bad_setting, names.get)
+    return stored.model_copy(update={key: getattr(checked, key) for key in overrides})
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        return {}
+    try:
+        text = read_text(path, MB)
+        return tomllib.loads(text)
+    except Refusal as refusal:
+        raise bad_setting(refusal.message) from None
+    except RecursionError:
+        raise bad_setting(f"{path} is nested too deeply to be read.") from None
+    except ValueError as error:
+        hint = curly_quote_hint(text) or (" It has no-break spaces." if "\xa0" in text else "")
+        raise bad_setting(f"{path} is not valid TOML: {error}.{hint}") from None

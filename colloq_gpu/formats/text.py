@@ -1,0 +1,94 @@
+"""From a file as people save it to text, and from text to JSON."""
+
+import codecs
+import json
+import os
+import re
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import bad_input, quoted
+
+KB = 1024
+MB = 1024 * KB
+# The lenient parser takes about 20 ms a kilobyte.
+_MOST_LENIENT_CHARS = 64 * KB
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def in_units(size: int) -> str:
+    return f"{size // MB} MB" if size >= MB else f"{size // KB} kB"
+
+
+def read_bytes(path: Path, most: int) -> bytes:
+    try:
+        info = os.stat(path)
+        if stat.S_ISDIR(info.st_mode):
+            raise bad_input(f"{path} is a folder. Name the files in it.")
+        if info.st_size <= most:
+            with open(path, "rb") as file:
+                if len(content := file.read(most + 1)) <= most:
+                    return content
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise bad_input(f"Cannot read {path}: {cause}. Check the path.") from None
+    raise bad_input(f"{path} is larger than {in_units(most)}, the limit for such a file.")
+
+
+def read_text(path: Path, most: int) -> str:
+    return decode(read_bytes(path, most), path.name)
+
+
+def decode(content: bytes, name: str) -> str:
+    encoding = next((encoding for bom, encoding in _BOMS if content.startswith(bom)), None)
+    if encoding is None and content[:2].count(0) == 1:  # UTF-16 without its mark
+        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
+    try:
+        text = content.decode(encoding or "utf-8")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise bad_input(
+            f"{name} is not UTF-8 text (line {line}). Save it again with the encoding UTF-8."
+        ) from None
+    # Ctrl-Z is how some DOS tools end a file.
+    return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def curly_quote_hint(text: str) -> str:
+    return " It has curly quotes: use straight ones." if re.search("[“”„«»‘’]", text) else ""
+
+
+def lenient_json(text: str, name: str) -> Any:
+    """JSON, with the trailing commas and comments that people paste. A doubled key is refused."""
+
+    def no_doubles(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in found:
+                raise bad_input(f"{name} has the key {quoted(key)} twice. Keep one.")
+            found[key] = value
+        return found
+
+    if not text.strip():
+        raise bad_input(f"{name} is empty.")
+    try:
+        try:
+            return json.loads(text, object_pairs_hook=no_doubles)
+        except json.JSONDecodeError:
+            if len(text) > _MOST_LENIENT_CHARS:
+                raise
+        import json5
+
+        return json5.loads(text, object_pairs_hook=no_doubles)
+    except RecursionError:
+        raise bad_input(f"{name} is nested too deeply to be read.") from None
+    except ValueError as error:
+        problem = str(error).replace("<string>:", "line ")
+        raise bad_input(f"{name} is not valid JSON: {problem}.{curly_quote_hint(text)}") from None

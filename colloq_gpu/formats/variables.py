@@ -1,0 +1,46 @@
+"""The environment variables that are ours. Every command reads this, so it imports little."""
+
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+# Each overrides the key of config.toml that it maps to.
+SETTINGS = {
+    "COLLOQ_GPU_SIMULATE": "simulate",
+    "KERNEL_GPUS": "cards",
+    "COMPETITION_GPUS": "submission_cards",
+    "COLLOQ_GPU_RUNS_PER_CARD": "runs_per_card",
+    "COMPETITION_GPU_PER_DEVICE": "submission_runs_per_card",
+}
+_TOKENS = ("JUPYTERHUB_API_TOKEN", "JPY_API_TOKEN", "JUPYTER_TOKEN")
+
+
+def settings_in(environ: Mapping[str, str]) -> dict[str, str]:
+    """A blank variable counts as unset, but for KERNEL_GPUS, where it allows no card."""
+    given = {name: environ[name].strip() for name in SETTINGS if name in environ}
+    return {name: value for name, value in given.items() if value or name == "KERNEL_GPUS"}
+
+
+def fingerprint(environ: Mapping[str, str], config: Path) -> dict[str, str]:
+    """All that a service's settings come from, to compare a command's with a service's."""
+    found = settings_in(environ)
+    with suppress(OSError), open(config, "rb") as file:
+        found[config.name] = f"{zlib.crc32(file.read(1 << 21)):08x}"
+    return found
+
+
+def for_a_job(environ: Mapping[str, str]) -> dict[str, str]:
+    """Its sender's environment, less our own variables and tokens."""
+    return {
+        name: value
+        for name, value in environ.items()
+        if not name.startswith(("COLLOQ_GPU_", "OUTERLOOP_GPU_"))
+        and name not in SETTINGS
+        and name not in _TOKENS
+    }
+
+
+def for_a_service(environ: Mapping[str, str]) -> dict[str, str]:
+    """A command's environment, less the slice that the command itself may be running in."""
+    return for_a_job(environ) | settings_in(environ)

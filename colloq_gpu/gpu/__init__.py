@@ -1,0 +1,1 @@
+"""Private. Reads cards, real or simulated, and watches what each claim holds of them."""

@@ -1,0 +1,60 @@
+"""Simulated cards. A process holds what it has declared with `colloq_gpu.hold_memory`.
+
+A declaration is a file named UUID.MIB.anything, in force while its maker holds a lock on it.
+"""
+
+import fcntl
+import os
+import struct
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from uuid import NAMESPACE_URL, uuid5
+
+from .readings import Found, Reading
+
+_FLOCK = struct.Struct("hhqqi4x")
+_ABANDONED_S = 60
+
+
+def cards(pool: str, count: int, memory_mib: int, model: str | None = None) -> list[Found]:
+    """Their UUIDs match no real card, so CUDA_VISIBLE_DEVICES hides the real ones."""
+    return [
+        Found(
+            f"GPU-{uuid5(NAMESPACE_URL, f'colloq-gpu:{pool}:{index}')}",
+            index,
+            model or "Simulated GPU",
+            memory_mib,
+            simulated=True,
+        )
+        for index in range(count)
+    ]
+
+
+def read(found: list[Found], folder: Path) -> Iterator[Reading]:
+    began = time.time()
+    used: dict[str, dict[int, int | None]] = {card.uuid: {} for card in found}
+    for name in os.listdir(folder):
+        uuid, mib, *_ = *name.split("."), ""
+        if uuid in used and mib.isdecimal() and (pid := _holder(folder / name)):
+            used[uuid][pid] = (used[uuid].get(pid) or 0) + int(mib)
+    for card in found:
+        held = sum(filter(None, used[card.uuid].values()))
+        yield Reading(card.uuid, began, max(0, (card.memory_mib or 0) - held), used[card.uuid])
+
+
+def _holder(path: Path) -> int | None:
+    """The kernel gives the pid as we see it, even from inside a container."""
+    with suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            answer = fcntl.fcntl(descriptor, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
+            kind, *_, pid = _FLOCK.unpack(answer)
+            if kind != fcntl.F_UNLCK:
+                return int(pid)
+            if time.time() - os.fstat(descriptor).st_mtime > _ABANDONED_S:
+                path.unlink()
+        finally:
+            os.close(descriptor)
+    return None

@@ -1,0 +1,96 @@
+"""The runner's children: their output, their ends, and the end of all that they leave behind."""
+
+import os
+import selectors
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from subprocess import DEVNULL, PIPE, Popen
+from typing import Any
+
+from ..system.processes import Tree
+
+_POLL_S = 0.25
+
+
+class Children:
+    """One thread, one loop. Signals only wake it."""
+
+    def __init__(self) -> None:
+        self.told_to_stop = False
+        self._started: dict[int, Popen[bytes]] = {}
+        self._selector = selectors.DefaultSelector()
+        wake, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._selector.register(wake, selectors.EVENT_READ, lambda _: None)
+        signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        # Handlers, unlike "ignore", are not inherited: the job starts with the defaults.
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, self._on_stop)
+
+    def _on_stop(self, *_: object) -> None:
+        self.told_to_stop = True
+
+    def start(
+        self, argv: list[str], on_output: Callable[[bytes], None], **options: Any
+    ) -> Popen[bytes]:
+        child: Popen[bytes] = Popen(
+            argv, stdout=PIPE, bufsize=0, start_new_session=True, **{"stdin": DEVNULL, **options}
+        )
+        assert child.stdout
+        self._started[child.pid] = child
+        self._selector.register(child.stdout, selectors.EVENT_READ, on_output)
+        return child
+
+    def wait(self, until: Callable[[], object], seconds: float) -> bool:
+        """Pass output on and note exits until `until()` holds. False if the time ran out first."""
+        deadline = time.monotonic() + seconds
+        while True:
+            self._reap()
+            if until():
+                return True
+            if (left := deadline - time.monotonic()) <= 0:
+                return False
+            self._read(min(left, _POLL_S))
+
+    def _read(self, timeout: float) -> bool:
+        ready = self._selector.select(timeout)
+        for key, _ in ready:
+            if data := os.read(key.fd, 1 << 16):
+                key.data(data)
+            else:
+                self._selector.unregister(key.fileobj)
+        return bool(ready)
+
+    def drain(self) -> None:
+        """Read what is in the pipes now. It is bounded, as a writer may be out of our reach."""
+        for _ in range(64):
+            if not self._read(0):
+                return
+
+    def _reap(self) -> bool:
+        """Collect those that have ended, orphans too. Returns whether any child is left."""
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if child := self._started.pop(ended[0], None):
+                    child.returncode = os.waitstatus_to_exitcode(ended[1])
+            return True
+        return False
+
+    def signal_all(self, number: int, sparing: Popen[bytes] | None = None) -> bool:
+        """Signal every descendant. Returns whether there was any."""
+        if not self._reap():
+            return False
+        spared = sparing.pid if sparing and sparing.returncode is None else None
+        found = [process for process in Tree().below([os.getpid()]) if process.pid != spared]
+        for process in found:
+            process.signal(number)
+        return bool(found)
+
+    def end_all(self, sparing: Popen[bytes] | None = None) -> None:
+        """Returns only when they are gone: until then their GPU memory is not free."""
+        while self.signal_all(signal.SIGKILL, sparing):
+            self._read(0.01)
+        self._reap()
+        self.drain()

@@ -1,0 +1,123 @@
+"""The contract between the service and a runner, which is a folder. They share nothing else.
+
+spec.json          what to run; written before the launch
+notebook.json      the notebook, if it is one
+lock               held from before the launch until the runner has ended
+runner.json        the runner's process; written before any of the job's code runs
+progress.json      the cell that is running
+stop.json          why the service wants it stopped
+log                what the job printed
+slice/status.json  the watchdog's figures; the only file that the job itself is shown
+result.json        why it ended; written once all of its processes have
+"""
+
+import shutil
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..core.reasons import Reason
+from ..system.accounts import Account
+from ..system.files import read_json, write_json
+from ..system.processes import Process
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Container:
+    engine: list[str]
+    name: str
+    image: str
+    environment: dict[str, str]
+    sources: list[str]  # the user's folders that it mounts, as resolved when it was admitted
+    ram_mib: int
+
+
+@dataclass(frozen=True)
+class Spec:
+    argv: list[str]  # the command, or the notebook's kernel
+    folder: str
+    environment: dict[str, str]
+    umask: int
+    account: Account
+    limit_s: float
+    mark: str
+    scratch: str | None = None  # for a kernel's sockets, so its path is short; None for a command
+    output: str | None = None  # the executed notebook, or a copy of a command's log
+    parameters: dict[str, Any] = field(default_factory=dict)
+    container: Container | None = None
+
+    @property
+    def is_notebook(self) -> bool:
+        return self.scratch is not None
+
+
+def connection_file(scratch: str) -> Path:
+    return Path(scratch, "kernel.json")
+
+
+class Result(NamedTuple):
+    reason: Reason | None  # None is success
+    ended_at: float
+
+
+class AttemptFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.lock = path / "lock"
+        self.log = path / "log"
+        self.notebook = path / "notebook.json"
+        self.status = path / "slice" / "status.json"
+        self.container_id = path / "container.id"
+        self.container_environment = path / "container.env"
+
+    def write_spec(self, spec: Spec) -> None:
+        write_json(self.path / "spec.json", {"version": VERSION, **asdict(spec)})
+
+    def read_spec(self) -> Spec | None:
+        if not (stored := read_json(self.path / "spec.json")):
+            return None
+        if (version := stored.pop("version")) != VERSION:
+            raise ValueError(f"{self.path} has version {version}, and this runner reads {VERSION}.")
+        container = stored["container"] and Container(**stored["container"])
+        return Spec(**stored | {"account": Account(*stored["account"]), "container": container})
+
+    def clear(self) -> None:
+        """A store that was replaced or restored gives out ids again."""
+        shutil.rmtree(self.path, ignore_errors=True)
+
+    def discard_inputs(self) -> None:
+        """They hold the sender's environment, and the store has them for a later attempt."""
+        for path in (self.path / "spec.json", self.notebook, self.container_environment):
+            path.unlink(missing_ok=True)
+
+    def write_runner(self, runner: Process) -> None:
+        write_json(self.path / "runner.json", runner, durable=True)
+
+    def read_runner(self) -> Process | None:
+        stored = read_json(self.path / "runner.json")
+        return Process(*stored) if stored else None
+
+    def write_progress(self, cell: int, cells: int) -> None:
+        write_json(self.path / "progress.json", {"cell": cell, "cells": cells})
+
+    def read_progress(self) -> dict[str, int]:
+        return read_json(self.path / "progress.json") or {}
+
+    def write_stop(self, reason: Reason) -> None:
+        write_json(self.path / "stop.json", reason.as_json())
+
+    def read_stop(self) -> Reason | None:
+        stored = read_json(self.path / "stop.json")
+        return Reason.from_json(stored) if stored else None
+
+    def write_result(self, result: Result) -> None:
+        reason = result.reason and result.reason.as_json()
+        stored = {"version": VERSION, "reason": reason, "ended_at": result.ended_at}
+        write_json(self.path / "result.json", stored, durable=True)
+
+    def read_result(self) -> Result | None:
+        if not (stored := read_json(self.path / "result.json")):
+            return None
+        return Result(stored["reason"] and Reason.from_json(stored["reason"]), stored["ended_at"])

@@ -1,0 +1,140 @@
+"""Feeds a notebook's cells to its kernel, and saves the notebook however that ends.
+
+It reports to the runner in lines of JSON. Anything on its standard input, or the end of that,
+means that the kernel is gone: save what there is.
+"""
+
+import asyncio
+import json
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from queue import Empty
+from typing import Any
+
+import nbformat
+import zmq
+import zmq.asyncio
+from jupyter_client.asynchronous.client import AsyncKernelClient
+from nbclient.exceptions import CellExecutionError
+
+from ..core.reasons import Reason
+from ..formats.notebook import inject
+from ..system.files import write_atomically
+from .contract import AttemptFolder, Spec, connection_file
+from .execution import Execution, stream
+from .log import MOST_LOG_BYTES
+from .verdicts import of_cell_error
+
+_LAST_WORDS_S = 0.1  # for output that was on its way when the kernel went
+
+
+def _report(**news: Any) -> None:
+    with suppress(BrokenPipeError):  # the runner has died, and the outputs are still worth saving
+        sys.stdout.buffer.write(json.dumps(news).encode() + b"\n")
+        sys.stdout.buffer.flush()
+
+
+class _Drive:
+    def __init__(self, spec: Spec, stored: dict[str, Any]) -> None:
+        self._spec = spec
+        self._cells = len(stored["cells"])
+        self._added = inject(stored, spec.parameters)
+        self._notebook = nbformat.from_dict(stored)  # type: ignore[no-untyped-call]
+        self._execution = Execution(self._notebook, self._echo)
+        self._running: Any = None
+        self._echoed = 0
+
+    def _echo(self, text: str) -> None:
+        if self._echoed <= MOST_LOG_BYTES:
+            self._echoed += len(text)
+            _report(text=text[: MOST_LOG_BYTES + 1])
+
+    async def run(self) -> None:
+        told = asyncio.Event()
+        asyncio.get_running_loop().add_reader(0, told.set)
+        executing = asyncio.create_task(self._execute())
+        await asyncio.wait(
+            [executing, asyncio.create_task(told.wait())], return_when=asyncio.FIRST_COMPLETED
+        )
+        asyncio.get_running_loop().remove_reader(0)
+        if not executing.done():
+            await asyncio.wait([executing], timeout=_LAST_WORDS_S)
+        try:
+            if executing.done():
+                executing.result()
+            elif self._running is not None:
+                why = json.loads(sys.stdin.readline() or '"runner_died"')
+                self._running.outputs.append(stream("stderr", f"[colloq-gpu: stopped: {why}]\n"))
+        finally:
+            self._save()
+        sys.stdin.read()  # leaving sooner could lose the kernel's order to shut down
+        os._exit(0)
+
+    async def _execute(self) -> None:
+        kernel = self._execution.kc = await self._connect()
+        reason = await self._run_cells()
+        _report(verdict=reason and reason.as_json())
+        kernel.shutdown()
+
+    async def _connect(self) -> AsyncKernelClient:
+        assert self._spec.scratch
+        context = zmq.asyncio.Context()
+        context.setsockopt(zmq.RECONNECT_IVL, 10)
+        context.setsockopt(zmq.RCVHWM, 50_000)
+        kernel = AsyncKernelClient(context=context)
+        kernel.load_connection_file(str(connection_file(self._spec.scratch)))
+        kernel.start_channels(hb=False, stdin=False)
+        # Output published before our subscription has reached the kernel would be lost.
+        while True:
+            reply = await kernel.kernel_info(reply=True)
+            with suppress(Empty):
+                await kernel.get_iopub_msg(timeout=0.1)
+                break
+        self._notebook.metadata["language_info"] = reply["content"]["language_info"]
+        return kernel
+
+    async def _run_cells(self) -> Reason | None:
+        execution = self._execution
+        for index, cell in enumerate(self._notebook.cells):
+            if cell.cell_type != "code":
+                continue
+            # Cells keep the numbers that they have in the sender's own file.
+            shifted = self._added is not None and index >= self._added
+            _report(cell=index + (not shifted), cells=self._cells)
+            self._running = cell
+            try:
+                await execution.async_execute_cell(cell, index, execution.code_cells_executed + 1)
+            except CellExecutionError as error:
+                if error.ename == "SystemExit" and error.evalue in ("", "0", "None"):
+                    return None
+                self._echo(f"{error.ename}: {error.evalue}\n")
+                return of_cell_error(error.ename, error.evalue)
+            finally:
+                execution.close_cell()
+        return None
+
+    def _save(self) -> None:
+        assert self._spec.output
+        self._execution.close_cell()
+        self._execution.set_widgets_metadata()
+        text = nbformat.v4.writes(self._notebook) + "\n"  # type: ignore[no-untyped-call]
+        try:
+            write_atomically(Path(self._spec.output), text.encode(errors="replace"), mode=None)
+        except OSError as error:
+            _report(unsaved=error.strerror)
+        else:
+            _report(saved=True)
+
+
+def main(folder: AttemptFolder) -> None:
+    spec = folder.read_spec()
+    assert spec
+    drive = _Drive(spec, json.loads(folder.notebook.read_bytes()))
+    spec.account.become()
+    asyncio.run(drive.run())
+
+
+if __name__ == "__main__":
+    main(AttemptFolder(Path(sys.argv[1])))

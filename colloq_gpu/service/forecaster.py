@@ -1,0 +1,53 @@
+"""Places and ETAs, worked out when someone asks, in steps short enough not to delay a grant."""
+
+import asyncio
+import time
+from functools import cache
+from statistics import median
+
+from ..core.forecast import Outlook, forecast
+from .books import Books
+
+_LIKE_JOBS = 5
+_FRESH_S = 2.0
+_STEP_S = 0.002
+
+
+class Forecaster:
+    def __init__(self, books: Books) -> None:
+        self._books = books
+        self._task: asyncio.Task[None] | None = None
+        self._made_for = (0, 0.0)  # the books' version, and the time
+        self.outlooks: dict[int, Outlook] = {}
+
+    async def refresh(self, patience_s: float) -> None:
+        """Bring `outlooks` up to the present, unless that takes longer than `patience_s`."""
+        version, now = self._books.version, time.monotonic()
+        while self._made_for[0] < version or self._made_for[1] < now - _FRESH_S:
+            if not self._task or self._task.done():
+                self._task = asyncio.create_task(self._work_out())
+            left_s = now + patience_s - time.monotonic()
+            if not (await asyncio.wait([self._task], timeout=max(0, left_s)))[0]:
+                return
+            self._task.result()
+
+    async def _work_out(self) -> None:
+        books, paused_at = self._books, time.monotonic()
+        made_for = books.version, paused_at
+
+        def publish(outlooks: dict[int, Outlook]) -> None:
+            self.outlooks, self._made_for = outlooks, made_for
+
+        for _ in forecast(books.ledger.copy(), time.time(), self._durations(), publish):
+            if time.monotonic() - paused_at > _STEP_S:
+                await asyncio.sleep(0)
+                paused_at = time.monotonic()
+
+    def _durations(self) -> dict[int, float]:
+        @cache
+        def usual(likeness: str) -> float | None:
+            seen = self._books.store.claims.durations(likeness, _LIKE_JOBS)
+            return max(0, median(seen)) if seen else None
+
+        live = self._books.live.values()
+        return {e.id: seconds for e in live if (seconds := usual(e.likeness)) is not None}

@@ -1,0 +1,38 @@
+"""Which cards answer."""
+
+from collections import defaultdict
+
+from ..core.cards import Condition
+from ..core.overuse import BLIND_S
+from ..gpu.readings import Reading
+
+_LATE_S = 2.0
+
+
+class Health:
+    """Silence is counted in the service's ticks, so a stall of its own is no card's fault."""
+
+    def __init__(self) -> None:
+        self._silent_s: dict[str, float] = defaultdict(lambda: _LATE_S)
+        self._failing: set[str] = set()
+
+    def heard(self, reading: Reading) -> None:
+        if reading.answered:
+            self._silent_s[reading.uuid] = 0
+            self._failing.discard(reading.uuid)
+        else:
+            self._failing.add(reading.uuid)
+
+    def tick(self, seconds: float) -> None:
+        for uuid in self._silent_s:
+            self._silent_s[uuid] += seconds
+
+    def is_failing(self, uuid: str) -> bool:
+        """Whether the driver's last answer was an error, which is more than being late."""
+        return uuid in self._failing
+
+    def condition(self, uuid: str) -> Condition:
+        silent_s = self._silent_s[uuid]
+        if silent_s >= BLIND_S:
+            return Condition.LOST
+        return Condition.SILENT if silent_s >= _LATE_S or self.is_failing(uuid) else Condition.READY

@@ -1,0 +1,66 @@
+"""Files that others read while we write them, and locks that end with their holder."""
+
+import fcntl
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+
+def write_atomically(
+    path: Path, content: bytes, *, mode: int | None = 0o600, durable: bool = False
+) -> None:
+    """Readers see the old content or the new, never a part. With no `mode`, the umask decides."""
+    draft = path.with_name(f".{os.urandom(6).hex()}.part")
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode or 0o666)
+    try:
+        with open(descriptor, "wb") as file:
+            if mode:
+                os.fchmod(descriptor, mode)
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(descriptor)
+        os.replace(draft, path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
+
+
+def write_json(path: Path, value: object, *, mode: int = 0o600, durable: bool = False) -> None:
+    write_atomically(path, json.dumps(value).encode(), mode=mode, durable=durable)
+
+
+def read_json(path: Path) -> Any:
+    """None if the file is missing, or was cut short by a crash of the machine."""
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+
+
+def make_folder(path: Path, mode: int) -> None:
+    """With exactly this mode, whatever the umask."""
+    path.mkdir(mode, parents=True, exist_ok=True)
+    path.chmod(mode)
+
+
+def try_lock(path: Path) -> int | None:
+    """A descriptor that holds the lock on `path`, or None if someone else holds it."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
+def is_locked(path: Path) -> bool:
+    try:
+        descriptor = try_lock(path)
+    except FileNotFoundError:
+        return False
+    if descriptor is not None:
+        os.close(descriptor)
+    return descriptor is None

@@ -1,0 +1,1 @@
+"""Private. The HTTP API, and the process that serves it."""

@@ -1,0 +1,167 @@
+"""The routes of the HTTP API. Each hands over to the service, where the rules are."""
+
+import asyncio
+import codecs
+import os
+import time
+from typing import Any
+
+from .. import __version__
+from ..core.errors import Refusal
+from ..formats import order
+from ..formats.limits import MOST_ORDER_BYTES
+from ..formats.requests import Booking, CardChange, Ids, Shutdown, Until, User
+from ..service.jobs import ENDED_SHOWN
+from ..service.people import not_allowed
+from ..service.service import Mode
+from ..store.entries import Entry
+from .routing import Call, route
+
+Reply = dict[str, Any]
+
+_LONGEST_WAIT_S = 60
+_ANY_COUNT = 2**53
+# How long a reply waits for a fresh forecast. Past that it gives the last one.
+_PATIENT_S = 10.0
+_HURRIED_S = 1.0
+
+
+async def _jobs_reply(call: Call, entries: list[Entry], patience_s: float) -> Reply:
+    service = call.service
+    service.dispatcher.settle_now()
+    jobs = await service.records.jobs(entries, call.person, patience_s)
+    return {"jobs": jobs, "version": service.books.version}
+
+
+@route("GET", "/api/service")
+async def about(call: Call) -> Reply:
+    service = call.service
+    return {
+        "version": __version__,
+        "pid": os.getpid(),
+        "mode": service.mode,
+        "settings": service.fingerprint,
+        "jobs": len(service.books.live),
+        "user": call.person.name,
+        "admin": call.person.admin,
+    }
+
+
+@route("POST", "/api/service/shutdown")
+async def shutdown(call: Call) -> Reply:
+    service = call.service
+    service.people.require_admin(call.person, "shut the service down")
+    if call.body(Shutdown).if_idle and (service.is_busy or service.mode is not Mode.ON_DEMAND):
+        raise Refusal("busy", "The service is in use.")
+    asyncio.get_running_loop().call_soon(service.stopping.set)
+    ledger = service.books.ledger
+    return {"running": len(ledger.grants), "queued": len(ledger.waiting), "pid": os.getpid()}
+
+
+@route("POST", "/api/jobs", MOST_ORDER_BYTES)
+async def submit(call: Call) -> Reply:
+    service, asked = call.service, order.parse(call.json())
+    after = [entry.id for entry in service.jobs.find(asked.options.after)]
+    if asked.options.dry_run:
+        rehearsal, warnings = await service.admission.rehearse(call.person, asked)
+        return {"dry_run": rehearsal, "warnings": warnings}
+    entries, warnings = await service.admission.submit(call.person, asked, after)
+    return {**await _jobs_reply(call, entries, _HURRIED_S), "warnings": warnings}
+
+
+@route("GET", "/api/jobs")
+async def jobs(call: Call) -> Reply:
+    service, names = call.service, call.texts("id")
+    since = int(call.number("since", 0, _ANY_COUNT))
+    await service.books.wait_for_news(since, call.number("wait", 0, _LONGEST_WAIT_S))
+    ended = int(call.number("ended", ENDED_SHOWN, 10_000))
+    entries = service.jobs.find(names) if names else service.jobs.overview(call.person, ended)
+    return await _jobs_reply(call, entries, 0 if since else _PATIENT_S)
+
+
+@route("POST", "/api/jobs/cancel")
+async def cancel(call: Call) -> Reply:
+    return await _jobs_reply(call, call.service.jobs.cancel(call.person, call.body(Ids).ids), 0)
+
+
+@route("POST", "/api/jobs/{}/resume")
+async def resume(call: Call, name: str) -> Reply:
+    entries, warnings = call.service.jobs.resume(call.person, name)
+    return {**await _jobs_reply(call, entries, _HURRIED_S), "warnings": warnings}
+
+
+@route("GET", "/api/jobs/{}/log")
+async def log(call: Call, name: str) -> Reply:
+    known, offset = (int(call.number(key, 0, _ANY_COUNT)) for key in ("attempt", "offset"))
+    entry, attempt, piece = call.service.jobs.log(call.person, name, known, offset)
+    # A character that is cut in two is left for the next piece.
+    text, used = codecs.utf_8_decode(piece, "replace", entry.state.ended and len(piece) < 4)
+    offset = used + (offset if attempt == known else 0)
+    return {"text": text, "attempt": attempt, "offset": offset, "ended": entry.state.ended}
+
+
+@route("GET", "/api/cards")
+async def cards(call: Call) -> Reply:
+    service = call.service
+    found = service.records.cards()
+    warnings = service.inventory.notices()
+    if not found:
+        warnings.append(f"There is no card: {service.inventory.why_no_cards}.")
+    return {"cards": found, "warnings": warnings}
+
+
+@route("POST", "/api/cards")
+async def change_cards(call: Call) -> Reply:
+    service = call.service
+    service.people.require_admin(call.person, "change the cards")
+    service.inventory.change(call.body(CardChange))
+    service.books.set_cards(service.inventory.cards())
+    service.dispatcher.settle_now()
+    return await cards(call)
+
+
+@route("GET", "/api/reservations")
+async def reservations(call: Call) -> Reply:
+    desk = call.service.reservations
+    return {"reservations": desk.records(call.person), "how_to_get_one": desk.how_to_get_one}
+
+
+@route("POST", "/api/reservations")
+async def reserve(call: Call) -> Reply:
+    desk = call.service.reservations
+    booked, warnings = desk.add(call.person, call.body(Booking))
+    return {"reservation": desk.record(booked, call.person), "warnings": warnings}
+
+
+@route("POST", "/api/reservations/{}/extend")
+async def extend_reservation(call: Call, pasted: str) -> Reply:
+    desk = call.service.reservations
+    booked, warnings = desk.extend(call.person, pasted, call.body(Until))
+    return {"reservation": desk.record(booked, call.person), "warnings": warnings}
+
+
+@route("DELETE", "/api/reservations/{}")
+async def delete_reservation(call: Call, pasted: str) -> Reply:
+    desk = call.service.reservations
+    return {"reservation": desk.record(desk.delete(call.person, pasted), call.person)}
+
+
+def _require_owner(call: Call) -> None:
+    if not call.person.owner:
+        raise not_allowed(
+            "A token lets its holder run jobs as that person, so only the account that runs the "
+            "service can make or revoke one, on the service's own machine."
+        )
+
+
+@route("POST", "/api/tokens")
+async def add_token(call: Call) -> Reply:
+    _require_owner(call)
+    user = call.body(User).user
+    return {"user": user, "token": call.service.store.tokens.issue(user, time.time())}
+
+
+@route("DELETE", "/api/tokens/{}")
+async def revoke_tokens(call: Call, user: str) -> Reply:
+    _require_owner(call)
+    return {"user": user, "revoked": call.service.store.tokens.revoke(user)}

@@ -1,0 +1,132 @@
+"""Starts a service on its home, serves it, and stops it."""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+import stat
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tornado.httpserver import HTTPServer
+from tornado.netutil import bind_sockets
+
+from ..core.errors import Refusal, bad_setting
+from ..formats import settings, variables
+from ..service.service import Mode, Service
+from ..system.accounts import Account
+from ..system.files import make_folder, try_lock
+from ..system.home import Home, require_linux, socket_address
+from . import api  # noqa: F401  (importing it declares the routes)
+from .routing import application
+
+_MOST_HEADER_BYTES = 256 << 10  # room for the ids of every job that one order can hold
+_MOST_LOG_BYTES = 8 << 20
+_SLOWEST_BODY_S = 600
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+
+def serve(
+    home: Home, mode: Mode, address: Address | None, on_ready: Callable[[Address | None], None]
+) -> None:
+    require_linux()
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
+    # Before the settings are read, so that a later edit of the file is seen as a difference.
+    fingerprint = variables.fingerprint(os.environ, home.config)
+    loaded = settings.load(home.config, os.environ)
+    try:
+        _prepare(home, mode)
+        if try_lock(home.lock) is None:
+            raise Refusal(
+                "already_running",
+                f"A service is running on {home.path} already. Stop it with `colloq-gpu shutdown`.",
+            )
+        if mode is Mode.ON_DEMAND:
+            _log_to_file(home)
+        listeners = [_listen_on_socket(home, mode)]
+    except OSError as error:
+        raise bad_setting(
+            f"Cannot keep the service's files in {home.path}: {error.strerror}. "
+            "Set COLLOQ_GPU_HOME to a folder of your own."
+        ) from None
+    try:
+        if address:
+            listeners += _listen_on_port(address)
+            address = Address(address.host, listeners[-1].getsockname()[1])
+        asyncio.run(
+            _run(Service(home, loaded, fingerprint, mode), listeners, lambda: on_ready(address))
+        )
+    finally:
+        home.socket.unlink(missing_ok=True)
+
+
+def _prepare(home: Home, mode: Mode) -> None:
+    shared = mode is Mode.SHARED
+    home.path.mkdir(0o700, parents=True, exist_ok=True)
+    info = home.path.stat()
+    if info.st_uid != os.geteuid() and not info.st_mode & stat.S_IWOTH:
+        owner = Account.of_uid(info.st_uid, info.st_gid).name
+        raise bad_setting(
+            f"{home.path} belongs to {owner}, and no service is running there. Ask them to start "
+            "it, or set COLLOQ_GPU_HOME to a folder of your own."
+        )
+    if shared:  # people may reach their own logs and status files, and list nothing
+        home.path.chmod(stat.S_IMODE(info.st_mode) | 0o011)
+        if home.socket.parent != home.path:
+            make_folder(home.socket.parent, 0o755)
+    make_folder(home.jobs, 0o711)
+    make_folder(home.simulated_use, 0o1733 if os.geteuid() == 0 else 0o700)
+
+
+def _log_to_file(home: Home) -> None:
+    """As standard error, so that the sampler and the runners write there too."""
+    too_long = home.log.exists() and home.log.stat().st_size > _MOST_LOG_BYTES
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_TRUNC * too_long
+    os.dup2(os.open(home.log, flags, 0o600), 2)
+
+
+def _listen_on_socket(home: Home, mode: Mode) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    home.socket.unlink(missing_ok=True)
+    with socket_address(home.socket) as address:
+        listener.bind(address)
+    home.socket.chmod(0o666 if mode is Mode.SHARED else 0o600)
+    listener.listen(1024)
+    listener.setblocking(False)
+    return listener
+
+
+def _listen_on_port(address: Address) -> list[socket.socket]:
+    try:
+        return bind_sockets(address.port, address.host)
+    except OSError as error:
+        raise bad_setting(
+            f"Cannot listen on {address.host}, port {address.port}: {error.strerror}. "
+            "Choose another with --port or --host."
+        ) from None
+
+
+async def _run(
+    service: Service, listeners: list[socket.socket], on_ready: Callable[[], None]
+) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, service.stopping.set)
+    server = HTTPServer(
+        application(service), max_header_size=_MOST_HEADER_BYTES, body_timeout=_SLOWEST_BODY_S
+    )
+    async with asyncio.TaskGroup() as group:
+        chores = [group.create_task(chore) for chore in service.chores()]
+        await service.dispatcher.ready.wait()
+        server.add_sockets(listeners)
+        on_ready()
+        await service.stopping.wait()
+        server.stop()
+        await server.close_all_connections()
+        for chore in chores:
+            chore.cancel()
+    service.store.close()

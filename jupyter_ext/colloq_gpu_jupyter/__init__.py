@@ -1,0 +1,1 @@
+"""The package for colloq-gpu's Jupyter server and JupyterHub adapters. It has none so far."""

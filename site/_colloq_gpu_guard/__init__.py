@@ -1,0 +1,66 @@
+"""Private. The guard: holds each framework to the slice, from inside the user's Python.
+
+It runs in environments that lack colloq-gpu, so it uses the standard library of Python 3.8 and
+nothing else. It runs at the start of every Python in a slice, so it only sets hooks there: the
+module for a framework is imported when the user imports that framework.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+MIB = 1 << 20
+CAP = "COLLOQ_GPU_MEMORY_MB"
+CARD = "COLLOQ_GPU_CARD_MB"
+STATUS = "COLLOQ_GPU_STATUS"
+OWN_CARDS = "COLLOQ_GPU_CARDS"
+SIMULATED = "COLLOQ_GPU_SIMULATED_USE"
+FROZEN_PYTHON = "COLLOQ_GPU_FROZEN_PYTHON"
+
+_MOST_MIB = 1 << 24
+
+cap_mib: int | None = None  # read once, so that a later change of the variable lifts nothing
+_started = False
+_said: set[str] = set()
+
+
+def start() -> None:
+    """Set the hooks. Does nothing outside a claim, or a second time."""
+    global _started, cap_mib
+    if _started:
+        return
+    _started = True
+    cap_mib = _read_cap()
+    if cap_mib is None and STATUS not in os.environ:
+        return
+
+    from . import visible
+    from .hooks import after_import
+
+    visible.pin()
+    after_import("IPython.core.interactiveshell", "magic")
+    if cap_mib:
+        after_import("torch", "cap_torch")
+        after_import("catboost.core", "cap_catboost")
+    if os.environ.get(FROZEN_PYTHON) == os.path.dirname(sys.executable):
+        after_import("pip._internal.commands.install", "frozen_pip")
+        after_import("pip._internal.commands.uninstall", "frozen_pip")
+
+
+def _read_cap() -> int | None:
+    text = os.environ.get(CAP, "").strip()
+    if not text:
+        return None
+    if text.isascii() and text.isdigit() and len(text) < 10 and 0 < int(text) <= _MOST_MIB:
+        return int(text)
+    del os.environ[CAP]  # or each child process would warn again
+    notice(f"{CAP}={text[:40]!r} is not a whole number of MiB, such as 5629. Nothing is capped.")
+    return None
+
+
+def notice(text: str, topic: str = "") -> None:
+    """Tell the user, once per topic. Not by `warnings`, which notebooks often silence."""
+    if (topic or text) not in _said and sys.stderr is not None:
+        _said.add(topic or text)
+        print(f"colloq-gpu: {text}", file=sys.stderr)

@@ -1,0 +1,99 @@
+"""The slice as data. The figures come from the status file that the watchdog keeps."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from typing import Any, NamedTuple
+
+import _colloq_gpu_guard as guard
+
+_STALE_S = 3.0
+_FRESH_WAIT_S = 1.0
+
+
+class Slice(NamedTuple):
+    """Sizes are MiB per card. A figure that is not known is None, never 0."""
+
+    cards: tuple[int, ...]
+    model: str | None
+    simulated: bool
+    card_mib: int | None
+    slice_mib: int | None
+    cap_mib: int | None
+    used_mib: int | None
+    peak_mib: int | None
+    seconds_left: float | None
+    enforced_by: tuple[str, ...]
+
+
+def read(fresh: bool = False) -> Slice | None:
+    """`fresh` waits a moment for a sample that was taken after this call."""
+    path = os.environ.get(guard.STATUS)
+    stored, sampled_at = _load(path, time.time() if fresh else 0) if path else ({}, 0)
+    if not stored.get("cards") and not guard.cap_mib:
+        return None
+    watched = time.time() - sampled_at < _STALE_S
+    layers = stored.get("enforced_by", ["guard"])
+    card = os.environ.get(guard.CARD, "")
+    return Slice(
+        cards=tuple(stored.get("cards", ())),
+        model=stored.get("model"),
+        simulated=stored.get("simulated", False),
+        card_mib=int(card) if card.isdigit() else None,
+        slice_mib=stored.get("slice_mib"),
+        cap_mib=guard.cap_mib,
+        used_mib=stored.get("used_mib") if watched else None,
+        peak_mib=stored.get("peak_mib"),
+        seconds_left=max(0, stored["deadline"] - time.time()) if "deadline" in stored else None,
+        enforced_by=tuple(layer for layer in layers if watched or layer != "watchdog"),
+    )
+
+
+def _load(path: str, not_before: float) -> tuple[dict[str, Any], float]:
+    """The file's content, and its modification time, which is the time of the last sample."""
+    give_up = time.monotonic() + _FRESH_WAIT_S
+    while True:
+        try:
+            with open(path, encoding="utf-8") as file:
+                stored, sampled_at = json.load(file), os.fstat(file.fileno()).st_mtime
+        except (OSError, ValueError):
+            return {}, 0
+        if sampled_at >= not_before or not stored.get("cards") or time.monotonic() > give_up:
+            return stored, sampled_at
+        time.sleep(0.02)
+
+
+def rows(held: Slice) -> list[tuple[str, str]]:
+    """What `%gpuslice` shows, in every form that it takes."""
+
+    def size(mib: int | None) -> str:
+        return "unknown" if mib is None else f"{mib} MiB"
+
+    card = f"GPU {', '.join(map(str, held.cards))}: {held.model}" if held.cards else "unknown"
+    if held.card_mib:
+        card += f", {held.card_mib} MiB"
+    return [
+        ("Card", card + (" (simulated)" if held.simulated else "")),
+        ("Slice", size(held.slice_mib)),
+        ("Cap", size(held.cap_mib) if held.cap_mib else "none: the whole card is yours"),
+        ("In use", size(held.used_mib)),
+        ("Peak", size(held.peak_mib)),
+        ("Time left", "no limit" if held.seconds_left is None else _span(held.seconds_left)),
+        ("Enforced by", " and ".join(held.enforced_by) or "nothing just now"),
+    ]
+
+
+def as_text(held: Slice | None) -> str:
+    if held is None:
+        return "This kernel has no GPU slice. To get one: colloq-gpu run NOTEBOOK.ipynb"
+    return "\n".join(f"{label:<13}{value}" for label, value in rows(held))
+
+
+def _span(seconds: float) -> str:
+    minutes, seconds = divmod(int(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours >= 24:
+        return f"{hours // 24} d {hours % 24} h"
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min {seconds} s"
