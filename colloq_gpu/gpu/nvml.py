@@ -78,13 +78,14 @@ def read(card: Found) -> Reading:
 
 
 def _processes(handle: object) -> dict[int, int | None] | None:
+    # By their versioned names: where a driver lacks one, the plain name raises no NVMLError.
     try:
-        listed = _listed(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
+        listed = _listed(pynvml.nvmlDeviceGetComputeRunningProcesses_v3, handle)
     except NVMLError:
         return None
     for query in ("Graphics", "MPSCompute"):
         with suppress(NVMLError):
-            listed += _listed(getattr(pynvml, f"nvmlDeviceGet{query}RunningProcesses"), handle)
+            listed += _listed(getattr(pynvml, f"nvmlDeviceGet{query}RunningProcesses_v3"), handle)
     used: dict[int, int | None] = {}
     for process in listed:
         # One process can be in several lists, each time with all of its memory.

@@ -76,7 +76,8 @@ class _Drive:
         kernel = self._execution.kc = await self._connect()
         reason = await self._run_cells()
         _report(verdict=reason and reason.as_json())
-        kernel.shutdown()
+        # On the control channel, ipykernel 7 can stall for ten seconds in a flush of its own.
+        kernel.shell_channel.send(kernel.session.msg("shutdown_request", {"restart": False}))
 
     async def _connect(self) -> AsyncKernelClient:
         assert self._spec.scratch

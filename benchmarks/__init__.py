@@ -1,0 +1,1 @@
+"""`make bench` runs them all; `python -m benchmarks NAME...` runs some."""

@@ -1,0 +1,10 @@
+import sys
+from importlib import import_module
+
+NAMES = ("scheduling",)
+
+if unknown := set(sys.argv[1:]) - set(NAMES):
+    sys.exit(f"There is no benchmark {unknown.pop()}. Choose from: {', '.join(NAMES)}.")
+for name in sys.argv[1:] or NAMES:
+    print(f"\n== {name}", flush=True)
+    import_module(f"benchmarks.{name}").main()

@@ -1,0 +1,205 @@
+"""The guard alone: `PYTHONPATH=site COLLOQ_GPU_MEMORY_MB=5629 python`, with no service."""
+
+import json
+import sys
+import textwrap
+
+import pytest
+
+from .deployment import ROOT
+from .standin import CONTEXT_MIB, Card
+from .test_holding import stranger
+
+GUARDED = {"PYTHONPATH": str(ROOT / "site"), "COLLOQ_GPU_MEMORY_MB": "5629"}
+FITS = """
+def fits(mib):
+    import torch
+    try:
+        torch.empty(mib << 20, dtype=torch.uint8, device="cuda")
+    except torch.OutOfMemoryError:
+        return False
+    finally:
+        torch.cuda.empty_cache()
+    return True
+"""
+
+
+@pytest.fixture
+def guarded(gpu, driver, other_python):
+    def run(source, **variables):
+        return gpu.python(FITS + textwrap.dedent(source), other_python, **GUARDED | variables)
+
+    return run
+
+
+def test_without_the_guard_the_card_is_open(guarded):
+    assert guarded("print(fits(8192))", COLLOQ_GPU_MEMORY_MB=None).stdout == "True\n"
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "import importlib.util; importlib.util.find_spec('torch')",
+        "import os; os.environ['PYTORCH_CUDA_ALLOC_CONF'] = 'expandable_segments:True'",
+        "import os; os.environ['PYTORCH_CUDA_ALLOC_CONF'] = 'backend:cudaMallocAsync'",
+        "import os; os.environ['COLLOQ_GPU_MEMORY_MB'] = '99999'",
+    ],
+)
+def test_the_cap_survives(guarded, before):
+    assert guarded(f"{before}\nprint(fits(5500), fits(5700))").stdout == "True False\n"
+
+
+def test_the_guard_neither_imports_torch_nor_starts_cuda_and_children_are_capped(guarded):
+    done = guarded(f"""
+        import os, subprocess, sys
+        assert "torch" not in sys.modules
+        import torch
+        assert not torch.cuda.is_initialized()
+        if not os.fork():
+            print(fits(5500), fits(5700), flush=True)
+            os._exit(0)
+        os.wait()
+        subprocess.run([sys.executable, "-c", {FITS + "print(fits(5500), fits(5700))"!r}])
+    """)
+    assert done.stdout == "True False\n" * 2
+
+
+def test_a_memory_fraction_lowers_the_cap_and_never_raises_it(guarded):
+    done = guarded("""
+        import torch
+        torch.cuda.set_per_process_memory_fraction(1.0)
+        print(fits(5500), fits(5700))
+        torch.cuda.set_per_process_memory_fraction(0.1)
+        print(fits(2000), fits(3000))
+    """)
+    assert done.stdout == "True False\n" * 2 and done.stderr.count("colloq-gpu:") == 1
+
+
+def test_libraries_that_size_themselves_see_the_slice(guarded):
+    done = guarded("""
+        import torch
+        held = torch.empty(1000 << 20, dtype=torch.uint8, device="cuda")
+        sizes = [*torch.cuda.mem_get_info(), *torch.accelerator.get_memory_info()]
+        print([size >> 20 for size in (*sizes, torch.cuda.get_device_properties(0).total_memory)])
+    """)
+    assert json.loads(done.stdout) == [4629, 5629, 4629, 5629, 5629]
+
+
+def test_training_works_under_the_cap(guarded):
+    guarded("""
+        import torch
+        model = torch.nn.Linear(512, 512).cuda()
+        optimiser = torch.optim.Adam(model.parameters())
+        model(torch.randn(64, 512).cuda()).sum().backward()
+        optimiser.step()
+        assert model.weight.grad.is_cuda and torch.cuda.memory_allocated() > 0
+    """)
+
+
+def test_the_pth_file_caps_a_python_that_ignores_pythonpath(gpu, driver):
+    arguments = "-I", "-c", FITS + "print(fits(5500), fits(5700))"
+    done = gpu.command(*arguments, program=sys.executable, COLLOQ_GPU_MEMORY_MB="5629")
+    assert done.stdout == "True False\n"
+
+
+@pytest.mark.parametrize(
+    ("wanted", "kept", "notices"),
+    [("1", True, 1), ("0,1", True, 1), ("", False, 0), ("-1", False, 0)],
+)
+def test_a_notebook_keeps_its_own_card_but_may_hide_it(gpu, wanted, kept, notices):
+    source = f"""
+        import os
+        os.environ["CUDA_VISIBLE_DEVICES"] = {wanted!r}
+        os.system("echo $CUDA_VISIBLE_DEVICES")
+    """
+    done = gpu.python(source, **GUARDED, CUDA_VISIBLE_DEVICES="GPU-own")
+    assert done.stdout.strip() == ("GPU-own" if kept else wanted)
+    assert done.stderr.count("colloq-gpu:") == notices
+
+
+@pytest.mark.parametrize("value", ["lots", "-5", "0", "6G", "1e400", "９", "9" * 5000])
+def test_a_bad_cap_is_one_warning(gpu, value):
+    done = gpu.python("print('works')", **GUARDED | {"COLLOQ_GPU_MEMORY_MB": value})
+    assert done.stdout == "works\n"
+    assert len(done.stderr.splitlines()) == 1 and "COLLOQ_GPU_MEMORY_MB" in done.stderr
+
+
+def test_the_sitecustomize_that_ours_hides_still_runs(gpu):
+    gpu.write("theirs/sitecustomize.py", "print('theirs')")
+    path = f"{GUARDED['PYTHONPATH']}:{gpu.work / 'theirs'}"
+    assert gpu.python("pass", **GUARDED | {"PYTHONPATH": path}).stdout == "theirs\n"
+
+
+def test_a_library_that_has_changed_still_imports(gpu):
+    gpu.write("torch.py", "VALUE = 1")
+    done = gpu.python("import torch; print(torch.VALUE)", **GUARDED)
+    assert done.stdout == "1\n" and done.stderr.count("only watched") == 1
+
+
+# CatBoost links CUDA statically, so it cannot train here. This sees what its trainer is handed.
+CATBOOST = """
+import catboost, json, pickle, numpy, sys
+from catboost import _catboost
+X, y = numpy.random.rand(60, 3), numpy.arange(60) % 2
+GPU = {"task_type": "GPU", "iterations": 2, "verbose": 0, "allow_writing_files": False}
+dumps = _catboost.dumps
+class Seen(BaseException): pass
+def spy(params, **options):
+    only_checking = sys._getframe(1).f_code.co_name == "_prepare_train_params"
+    if "gpu_ram_part" in params and not only_checking: raise Seen(params["gpu_ram_part"])
+    return dumps(params, **options)
+def part(train):
+    _catboost.dumps = spy
+    try: train()
+    except Seen as seen: return seen.args[0]
+    finally: _catboost.dumps = dumps
+"""
+
+
+def parts(guarded, *trainers):
+    calls = ", ".join(f"part(lambda: {trainer})" for trainer in trainers)
+    done = guarded(f"{CATBOOST}print(json.dumps([{calls}]))")
+    return json.loads(done.stdout.splitlines()[-1]), done.stderr
+
+
+@pytest.mark.parametrize("neighbours", [0, 3])
+def test_catboost_gets_its_cap_through_every_entry_point(gpu, driver, guarded, neighbours):
+    driver.plug(Card())
+    for number in range(neighbours):
+        stranger(gpu, 6141 - CONTEXT_MIB, f"neighbour{number}")
+    pool, params = "catboost.Pool(X, y)", "{**GPU, 'loss_function': 'Logloss'}"
+
+    found, _ = parts(
+        guarded,
+        "catboost.CatBoostClassifier(**GPU).fit(X, y)",
+        "catboost.CatBoostRegressor(**GPU).fit(X, y)",
+        "catboost.CatBoostRanker(**GPU).fit(X, y, group_id=[0] * 60)",
+        "pickle.loads(pickle.dumps(catboost.CatBoost(GPU))).fit(X, y)",
+        "catboost.CatBoostClassifier().set_params(**GPU).fit(X, y)",
+        f"catboost.train({pool}, {params})",
+        f"catboost.cv({pool}, {params})",
+        "catboost.CatBoostClassifier(**GPU).grid_search({'depth': [2, 3]}, X, y)",
+        "catboost.CatBoostClassifier(**GPU).randomized_search({'depth': [2, 3]}, X, y)",
+        "catboost.CatBoostClassifier(**GPU).select_features("
+        "X, y, features_for_select=[0, 1], num_features_to_select=1)",
+    )
+
+    free_mib = 24564 - neighbours * 6141
+    assert [round(part * free_mib) for part in found] == [5629] * 10
+
+
+def test_catboost_keeps_a_smaller_part_and_clamps_a_larger_with_one_notice(guarded):
+    fits = [f"catboost.CatBoost({{**GPU, 'gpu_ram_part': {p}}}).fit(X, y)" for p in (0.1, 0.9, 0.9)]
+    found, notices = parts(guarded, *fits)
+
+    assert found == pytest.approx([0.1, 5629 / 24564, 5629 / 24564])
+    assert notices.count("colloq-gpu:") == 1
+
+
+def test_catboost_on_the_cpu_and_its_parameters_are_unchanged(guarded):
+    guarded(f"""{CATBOOST}
+on_gpu = catboost.CatBoostClassifier(**GPU)
+assert part(lambda: on_gpu.fit(X, y)) and on_gpu.get_params() == GPU
+on_cpu = catboost.CatBoostClassifier(**{{**GPU, "task_type": "CPU"}})
+assert part(lambda: on_cpu.fit(X, y)) is None and on_cpu.is_fitted()
+""")
