@@ -44,7 +44,10 @@ def hold_memory(mib: int) -> None:
 
 
 def load_ipython_extension(shell: Any) -> None:
-    from .kernel import register
+    from . import _guard
+
+    _guard.load()
+    from _colloq_gpu_guard.magic import register
 
     register(shell)
 

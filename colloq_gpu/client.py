@@ -24,7 +24,9 @@ _IDS_A_CALL = 5000
 
 
 def _id(job: Job) -> str:
-    return str(job["id"] if isinstance(job, dict) else job)
+    if not (text := str(job["id"] if isinstance(job, dict) else job).strip(", ")):
+        raise bad_input("A job's id is empty.")
+    return text
 
 
 def _segment(text: str) -> str:
@@ -119,8 +121,8 @@ class Client:
     def _look(self, ids: list[str], **query: float) -> tuple[list[Record], int]:
         records = []
         for start in range(0, len(ids) or 1, _IDS_A_CALL):
-            asked = {"id": ids[start : start + _IDS_A_CALL], **query}
-            answer = self._call("GET", f"jobs?{urlencode(asked, doseq=True, errors='replace')}")
+            asked = {"ids": ",".join(ids[start : start + _IDS_A_CALL]), **query}
+            answer = self._call("GET", f"jobs?{urlencode(asked, errors='replace')}")
             records += answer["jobs"]
         return records, answer["version"]
 

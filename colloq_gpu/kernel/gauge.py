@@ -5,13 +5,21 @@ from typing import Any
 
 import ipywidgets
 
-from _colloq_gpu_guard.status import Slice, as_text, rows
+from _colloq_gpu_guard.status import Slice, as_text, read, rows
 
 _WIDTH = "28em"
 _NEARLY_FULL = 0.9
 
 
-def bundle(held: Slice) -> dict[str, Any]:
+def show(shell: Any, arguments: list[str]) -> None:
+    held = read(fresh=True)
+    if held is None or not hasattr(shell, "kernel"):  # a terminal draws no widgets
+        print(as_text(held))
+    else:
+        shell.display_pub.publish(_bundle(held))
+
+
+def _bundle(held: Slice) -> dict[str, Any]:
     table = _table(held)
     parts = [ipywidgets.HTML(table)]
     static_bar = ""

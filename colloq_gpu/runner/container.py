@@ -83,10 +83,10 @@ class Engine:
             child = self._children.start(removal(self._container), Tail().write, stderr=STDOUT)
             self._children.wait(lambda: child.returncode is not None, _REMOVE_S)
 
-    def refine(self, reason: Reason) -> Reason:
+    def refine(self, reason: Reason, output: str) -> Reason:
         """What an exit status means when it comes through the engine."""
         if reason.code is End.HOST_OUT_OF_MEMORY and self._container.ram_mib:
             return reason.adding(case="limit", ram_mib=self._container.ram_mib)
         if reason.values.get("status") in _ENGINE_FAILED:
-            return because(End.START_FAILED, error=reason.values["error"])
+            return because(End.START_FAILED, error=last_line(output.partition("Run 'docker")[0]))
         return reason

@@ -125,7 +125,7 @@ class _Job:
     def why_exited(self, code: End, payload: Popen[bytes], output: Tail) -> Reason:
         oom = oom_kills() > self._oom_kills
         reason = verdicts.of_exit(code, payload.returncode, output.text, oom_killer_ran=oom)
-        return self.engine.refine(reason) if self.engine else reason
+        return self.engine.refine(reason, output.text) if self.engine else reason
 
 
 class _NotebookJob(_Job):

@@ -119,7 +119,7 @@ class Drafter:
             mounts = [_mount(entry) for entry in docker.storage]
             box = Box([], image, own, docker.working_dir, mounts)
             return replace(draft, box=box, mounts_storage=True)
-        folder = docker.working_dir or draft.folder
+        folder = str(PurePath(docker.working_dir or draft.folder))
         return replace(draft, folder=folder, environment=self._environment | own)
 
     def _claim(self, need: Need, scheduling: jobfile.Scheduling) -> Claim:

@@ -71,7 +71,7 @@ async def submit(call: Call) -> Reply:
 
 @route("GET", "/api/jobs")
 async def jobs(call: Call) -> Reply:
-    service, names = call.service, call.texts("id")
+    service, names = call.service, call.listed("ids")
     since = int(call.number("since", 0, _ANY_COUNT))
     await service.books.wait_for_news(since, call.number("wait", 0, _LONGEST_WAIT_S))
     ended = int(call.number("ended", ENDED_SHOWN, 10_000))

@@ -41,8 +41,8 @@ class Call:
     def body(self, model: type[M]) -> M:
         return validated(model, self.json(), "")
 
-    def texts(self, name: str) -> list[str]:
-        return self.handler.get_query_arguments(name)
+    def listed(self, name: str) -> list[str]:
+        return list(filter(None, self.handler.get_query_argument(name, "").split(",")))
 
     def number(self, name: str, default: float, most: float) -> float:
         text = self.handler.get_query_argument(name, str(default))

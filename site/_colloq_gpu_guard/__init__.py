@@ -18,9 +18,12 @@ OWN_CARDS = "COLLOQ_GPU_CARDS"
 SIMULATED = "COLLOQ_GPU_SIMULATED_USE"
 FROZEN_PYTHON = "COLLOQ_GPU_FROZEN_PYTHON"
 
+SERVER = "COLLOQ_GPU_SERVER"  # set, to its name, in a person's Jupyter server
+
 _MOST_MIB = 1 << 24
 
-cap_mib: int | None = None  # read once, so that a later change of the variable lifts nothing
+# Read once, so that a later change of the variable lifts nothing. In a server, `slice_cap` sets it.
+cap_mib: int | None = None
 _started = False
 _said: set[str] = set()
 
@@ -31,21 +34,47 @@ def start() -> None:
     if _started:
         return
     _started = True
+    if SERVER in os.environ:
+        from .demand import follow_status
+
+        follow_status()
     cap_mib = _read_cap()
     if cap_mib is None and STATUS not in os.environ:
         return
 
+    from .hooks import after_import
+
+    after_import("IPython.core.interactiveshell", "magic")
+    if cap_mib or os.environ[STATUS]:  # blank in a lone Jupyter server, which only gets the magic
+        hold_frameworks()
+    if os.environ.get(FROZEN_PYTHON) == os.path.dirname(sys.executable):
+        after_import("pip._internal.commands.install", "frozen_pip")
+        after_import("pip._internal.commands.uninstall", "frozen_pip")
+
+
+FRAMEWORKS = {"torch": "cap_torch", "catboost.core": "cap_catboost"}
+
+
+def hold_frameworks() -> None:
     from . import visible
     from .hooks import after_import
 
     visible.pin()
-    after_import("IPython.core.interactiveshell", "magic")
-    if cap_mib:
-        after_import("torch", "cap_torch")
-        after_import("catboost.core", "cap_catboost")
-    if os.environ.get(FROZEN_PYTHON) == os.path.dirname(sys.executable):
-        after_import("pip._internal.commands.install", "frozen_pip")
-        after_import("pip._internal.commands.uninstall", "frozen_pip")
+    if cap_mib or SERVER in os.environ:
+        for library, handler in FRAMEWORKS.items():
+            after_import(library, handler)
+
+
+def slice_cap() -> int | None:
+    """The cap in MiB, for a framework that is about to start CUDA. None on a whole card.
+
+    In a server this takes the person's slice first. It may wait, be interrupted, or raise.
+    """
+    if SERVER in os.environ:
+        from .demand import take_once
+
+        take_once()
+    return cap_mib
 
 
 def _read_cap() -> int | None:

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from functools import wraps
 from typing import Any
 
-from . import CARD, cap_mib, driver, notice
+from . import CARD, driver, notice, slice_cap
 from .hooks import unheld
 
 _PART = "gpu_ram_part"
@@ -74,10 +74,12 @@ def _capped_grid(grid: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _allowed(wanted: Any) -> Any:
+    if not (cap_mib := slice_cap()):
+        return _DEFAULT_PART if wanted is None else wanted
     # The card's whole size errs on the safe side, where the driver cannot say what is free.
     card = os.environ.get(CARD, "")
     free_mib = driver.free_mib() or (int(card) if card.isdigit() else 0)
-    if not free_mib or not cap_mib:
+    if not free_mib:
         unheld("catboost", "the driver does not say how much memory is free")
         return _DEFAULT_PART if wanted is None else wanted
     most = min(_DEFAULT_PART, cap_mib / free_mib)

@@ -5,20 +5,29 @@ from __future__ import annotations
 from functools import wraps
 from typing import Any, Callable
 
-from . import MIB, cap_mib, notice, oom
+import _colloq_gpu_guard as guard
+
+from . import MIB, notice, oom
 from .hooks import unheld
 
 
 def apply(torch: Any) -> None:
-    if not cap_mib or not hasattr(torch._C, "_cuda_setMemoryFraction"):  # a CPU build
+    if not hasattr(torch._C, "_cuda_setMemoryFraction"):  # a CPU build
         return
-    cap = cap_mib * MIB
     properties = torch._C._CudaDeviceProperties
     real_total = properties.total_memory.fget
     set_fraction = torch._C._cuda_setMemoryFraction
+    start_cuda = torch._C._cuda_init
+
+    def cap() -> int:
+        return guard.cap_mib * MIB if guard.cap_mib else 1 << 62
+
+    def take_and_start() -> None:
+        guard.slice_cap()
+        start_cuda()
 
     def most(device: int) -> float:
-        return float(min(1.0, cap / real_total(torch.cuda.get_device_properties(device))))
+        return float(min(1.0, cap() / real_total(torch.cuda.get_device_properties(device))))
 
     def cap_every_card() -> None:
         try:
@@ -32,24 +41,39 @@ def apply(torch: Any) -> None:
 
     def set_no_more(fraction: float, device: int) -> None:
         if fraction > most(device):
-            notice(f"torch keeps its cap of {cap_mib} MiB: a memory fraction can only lower it.")
+            notice(f"torch keeps its cap of {guard.cap_mib} MiB: a fraction can only lower it.")
         set_fraction(min(fraction, most(device)), device)
 
     def of_the_slice(real: Callable[..., tuple[int, int]]) -> Callable[..., tuple[int, int]]:
         @wraps(real)
         def memory_info(device: Any = None) -> tuple[int, int]:
             free, total = real(device)
-            left = max(0, cap - torch.cuda.memory_reserved(device))
-            return min(free, left), min(total, cap)
+            left = max(0, cap() - torch.cuda.memory_reserved(device))
+            return min(free, left), min(total, cap())
 
         return memory_info
 
     # Deferred until CUDA starts: starting it now would break CUDA in forked children.
     torch.cuda._lazy_call(cap_every_card)
+    torch._C._cuda_init = take_and_start
+    _keep_cpu_optimisers_off_the_card(torch)
     torch._C._cuda_setMemoryFraction = set_no_more
     # The class is changed, not wrapped, because torch.compile checks the type of its instances.
-    properties.total_memory = property(lambda self: min(cap, real_total(self)))
+    properties.total_memory = property(lambda self: min(cap(), real_total(self)))
     torch.cuda.mem_get_info = torch.cuda.memory.mem_get_info = of_the_slice(torch.cuda.mem_get_info)
     if hasattr(torch._C, "_accelerator_getMemoryInfo"):
         torch._C._accelerator_getMemoryInfo = of_the_slice(torch._C._accelerator_getMemoryInfo)
     torch.cuda.OutOfMemoryError.__str__ = lambda self: oom.with_note(RuntimeError.__str__(self))
+
+
+def _keep_cpu_optimisers_off_the_card(torch: Any) -> None:
+    """Each `step()` asks whether a graph is being captured, which starts CUDA even on the CPU."""
+    optimiser = torch.optim.Optimizer
+    for name in dir(optimiser):
+        if name.endswith("_graph_capture_health_check"):
+
+            def check(self: Any, real: Callable[[Any], None] = getattr(optimiser, name)) -> None:
+                if torch.cuda.is_initialized():
+                    real(self)
+
+            setattr(optimiser, name, check)

@@ -8,7 +8,7 @@ import os
 import tempfile
 from contextlib import ExitStack
 
-from . import MIB, SIMULATED
+from . import MIB, SIMULATED, slice_cap
 
 _held = ExitStack()
 
@@ -19,6 +19,8 @@ def hold(mib: int) -> None:
     _held.close()
     if not mib:
         return
+    if SIMULATED in os.environ:  # there is no framework to do it
+        slice_cap()
     card = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[0]
     if SIMULATED in os.environ and card:
         _declare(os.environ[SIMULATED], card, mib)

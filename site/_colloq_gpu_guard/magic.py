@@ -1,9 +1,25 @@
-"""Gives every IPython in a claim a `%gpuslice`, with no `%load_ext`."""
+"""Gives every IPython in a claim `%gpuslice`, with no `%load_ext`."""
 
 from __future__ import annotations
 
+import os
 from functools import wraps
+from importlib import import_module
 from typing import Any
+
+from . import SERVER
+
+# What each word runs, as module:function, called with the shell and the rest of the line.
+# The first module that can be imported serves: a kernel without the package gets plain text.
+_WORDS = {
+    "": ("colloq_gpu.kernel.gauge:show", ".commands:show"),
+    "watch": ("colloq_gpu.kernel.chart:watch",),
+    "take": ("colloq_gpu.kernel.alone:take", ".commands:take"),
+    "release": (".commands:release",),
+    "extend": (".commands:extend",),
+    "queue": ("colloq_gpu.kernel.batch:queue", ".commands:queue"),
+    "run": ("colloq_gpu.kernel.batch:run",),
+}
 
 
 def apply(interactiveshell: Any) -> None:
@@ -12,33 +28,55 @@ def apply(interactiveshell: Any) -> None:
     @wraps(init_magics)
     def init_with_ours(shell: Any) -> None:
         init_magics(shell)
+        register(shell)
+        if SERVER in os.environ:
+            from .demand import watch_cells
 
-        def gpuslice(line: str) -> None:
-            """Show this kernel's GPU slice: card, size, cap, use, peak and time left."""
-            _show(shell, line)
-
-        shell.register_magic_function(gpuslice, "line")
+            watch_cells(shell)
 
     interactiveshell.InteractiveShell.init_magics = init_with_ours
 
 
-def _show(shell: Any, line: str) -> None:
-    from importlib import import_module
+def register(shell: Any) -> None:
+    def gpuslice(line: str, cell: str | None = None) -> None:
+        """Show or manage your GPU slice.
+
+        %gpuslice                 card, size, cap, use, peak and time left
+        %gpuslice watch           a live chart, with each kernel's part
+        %gpuslice take [SIZE] [--reservation ID]
+        %gpuslice release         give it back; this restarts the kernels on the card
+        %gpuslice extend [TIME]   keep it longer, if nothing is in the way
+        %gpuslice queue           who runs and who waits
+        %gpuslice run [OPTIONS]   send this notebook, as last saved, as a batch job
+        %%gpuslice                this cell's peak, and the slice that would hold it
+        """
+        if cell is None:
+            _dispatch(shell, line)
+        else:
+            import_module(".cell_peak", __package__).measure(shell, cell)
+
+    shell.register_magic_function(gpuslice, "line_cell")
+
+
+def _dispatch(shell: Any, line: str) -> None:
+    import shlex
+
+    from IPython.core.error import UsageError
 
     try:
-        full = import_module("colloq_gpu.kernel")
-    except ImportError:
-        from . import status
-
-        refuse_arguments(line)
-        print(status.as_text(status.read(fresh=True)))
-    else:
-        full.register(shell)
-        shell.run_line_magic("gpuslice", line)
-
-
-def refuse_arguments(line: str) -> None:
-    if line.partition("#")[0].strip():
-        from IPython.core.error import UsageError
-
-        raise UsageError("%gpuslice takes no arguments.")
+        word, *arguments = shlex.split(line, comments=True) or [""]
+    except ValueError:
+        raise UsageError("%gpuslice: a quote is never closed.") from None
+    if word not in _WORDS:
+        raise UsageError(
+            f"%gpuslice has no {word!r}. Choose from: {', '.join(filter(None, _WORDS))}."
+        )
+    for place in _WORDS[word]:
+        module, _, function = place.partition(":")
+        try:
+            command = getattr(import_module(module, __package__), function)
+        except ImportError:
+            continue
+        command(shell, arguments)
+        return
+    raise UsageError(f"%gpuslice {word} needs colloq-gpu installed in this kernel's Python.")

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
 
-from . import status
+from . import SERVER, status
 
 _OUT_OF_MEMORY = re.compile(
     r"CUDA out of memory|CUDA error:? (2: )?out of memory|would exceed allowed memory"
@@ -49,9 +50,10 @@ def with_note(error: str) -> str:
     if said.get("free_mib", asked) < asked <= held.cap_mib - said.get("held_mib", 0):
         note = "This fits in your slice, but other programs have filled the card."
     else:
+        more = "%gpuslice release, then take SIZE" if SERVER in os.environ else "--gpu-memory"
         size = f"a slice of {held.slice_mib} MiB" if held.slice_mib else "a slice"
         note = (
             f"You have {size} of this card, with {held.cap_mib} MiB for tensors. "
-            "Use a smaller batch or a smaller model, or ask for more with --gpu-memory."
+            f"Use a smaller batch or a smaller model, or ask for more with {more}."
         )
     return f"{error}\ncolloq-gpu: {note}"

@@ -30,9 +30,9 @@ class Slice(NamedTuple):
 
 def read(fresh: bool = False) -> Slice | None:
     """`fresh` waits a moment for a sample that was taken after this call."""
-    path = os.environ.get(guard.STATUS)
-    stored, sampled_at = _load(path, time.time() if fresh else 0) if path else ({}, 0)
-    if not stored.get("cards") and not guard.cap_mib:
+    stored, sampled_at = load(fresh)
+    cap_mib = stored.get("cap_mib") if guard.SERVER in os.environ else guard.cap_mib
+    if not stored.get("cards") and not cap_mib:
         return None
     watched = time.time() - sampled_at < _STALE_S
     layers = stored.get("enforced_by", ["guard"])
@@ -43,7 +43,7 @@ def read(fresh: bool = False) -> Slice | None:
         simulated=stored.get("simulated", False),
         card_mib=int(card) if card.isdigit() else None,
         slice_mib=stored.get("slice_mib"),
-        cap_mib=guard.cap_mib,
+        cap_mib=cap_mib,
         used_mib=stored.get("used_mib") if watched else None,
         peak_mib=stored.get("peak_mib"),
         seconds_left=max(0, stored["deadline"] - time.time()) if "deadline" in stored else None,
@@ -51,8 +51,9 @@ def read(fresh: bool = False) -> Slice | None:
     )
 
 
-def _load(path: str, not_before: float) -> tuple[dict[str, Any], float]:
+def load(fresh: bool = False) -> tuple[dict[str, Any], float]:
     """The file's content, and its modification time, which is the time of the last sample."""
+    path, not_before = os.environ.get(guard.STATUS, ""), time.time() if fresh else 0
     give_up = time.monotonic() + _FRESH_WAIT_S
     while True:
         try:
@@ -87,6 +88,8 @@ def rows(held: Slice) -> list[tuple[str, str]]:
 
 def as_text(held: Slice | None) -> str:
     if held is None:
+        if guard.SERVER in os.environ and os.environ.get(guard.OWN_CARDS):
+            return "You hold no GPU slice now. One is taken when a cell first uses the GPU."
         return "This kernel has no GPU slice. To get one: colloq-gpu run NOTEBOOK.ipynb"
     return "\n".join(f"{label:<13}{value}" for label, value in rows(held))
 
