@@ -2,17 +2,44 @@
 
 import os
 import sys
+from importlib import import_module
 from typing import NoReturn
 
 import click
 
 from .. import __version__
-from ..core.errors import Refusal, bad_input
-from . import admin, cards, demo, jobs, plan, reservations
+from ..core.errors import Refusal, bad_input, did_you_mean, quoted
 from .output import json_option, print_json, tell
 
+# Each command's module, which has it under its name, and is imported only when it is needed.
+_MODULES = {
+    **dict.fromkeys(("run", "submit", "jobs", "wait", "logs", "cancel", "resume"), "jobs"),
+    "cards": "cards",
+    "reservation": "reservations",
+    "plan": "plan",
+    "competition": "competitions",
+    "env": "environments",
+    "doctor": "doctor",
+    "demo": "demo",
+    **dict.fromkeys(("serve", "shutdown", "token"), "admin"),
+}
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            ctx.fail(f"There is no command {quoted(cmd_name)}.{did_you_mean(cmd_name, _MODULES)}")
+        command: click.Command = getattr(import_module(f".{_MODULES[cmd_name]}", __name__), cmd_name)
+        return command
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(__version__, prog_name="colloq-gpu")
 @json_option
 def root() -> None:
@@ -20,11 +47,6 @@ def root() -> None:
 
     Start with `colloq-gpu demo`, or `colloq-gpu run NOTEBOOK.ipynb`.
     """
-
-
-for _module in (jobs, cards, reservations, plan, demo, admin):
-    for _command in _module.COMMANDS:
-        root.add_command(_command)
 
 
 def _run(arguments: list[str]) -> int:

@@ -76,6 +76,3 @@ def revoke(name: str) -> None:
     """End all of NAME's tokens."""
     answer = connect()._call("DELETE", f"tokens/{_segment(name)}")
     show(answer, lambda done: print(f"Revoked {counted(done['revoked'], 'token')}."))
-
-
-COMMANDS = (serve, shutdown, token)

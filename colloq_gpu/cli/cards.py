@@ -82,5 +82,3 @@ _add("give", "Give cards to submissions. Those who hold them now finish first.")
 _add("take-back", "Open cards to jobs and servers again.")
 _add("drain", "Start no new work on cards. What runs there finishes.")
 _add("undrain", "Let drained cards take work again.")
-
-COMMANDS = (cards,)

@@ -68,6 +68,3 @@ def demo(out: str | None) -> int:
         print(f"\nThe greedy notebook was stopped, and the other {len(others)} finished.")
         print(f"The executed notebooks are in {out}. Next: colloq-gpu run YOUR_NOTEBOOK.ipynb")
     return 0 if as_meant else 1
-
-
-COMMANDS = (demo,)

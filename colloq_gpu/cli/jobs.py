@@ -186,6 +186,3 @@ def cancel(job: tuple[str, ...]) -> None:
 def resume(job: str) -> None:
     """Send an ended job again, or a sweep's failed points."""
     show(connect().resume(job), progress.print_jobs)
-
-
-COMMANDS = (run, submit, jobs, wait, logs, cancel, resume)

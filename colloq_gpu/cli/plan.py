@@ -80,6 +80,3 @@ def plan(scenario: Path) -> None:
     for warning in warnings:
         tell(f"warning: {warning}")
     show(rows, _print)
-
-
-COMMANDS = (plan,)

@@ -70,6 +70,3 @@ def extend(id: str, end: str | None, duration: str | None) -> None:
 def delete(id: str) -> None:
     """Give a reservation's cards back at once."""
     show(connect().delete_reservation(id), lambda booked: print(f"Deleted {booked['id']}."))
-
-
-COMMANDS = (reservation,)

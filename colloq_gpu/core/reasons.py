@@ -36,6 +36,8 @@ class End(StrEnum):
     BAD_IMAGE = "bad_image"
     OUTPUT_UNSAVED = "output_unsaved"
     RUNNER_DIED = "runner_died"
+    NO_OUTPUT_FILE = "no_output_file"
+    DISK_FULL = "disk_full"
     EXPIRED = "expired"
     NO_ROOM_NOW = "no_room_now"
     # These two put the claim back in the queue, unless they keep happening.

@@ -7,7 +7,7 @@ from ..core.cards import Role
 from ..core.claims import Bucket, Claim, Need, Terms
 from ..core.reasons import Reason
 from ..system.accounts import Account
-from .entries import Box, Mount, Work
+from .entries import Box, Mount, Walls, Work
 
 
 def dump_request(claim: Claim) -> str:
@@ -45,8 +45,9 @@ def dump_work(work: Work | None) -> str | None:
     if work is None:
         return None
     stored = asdict(work) | {"account": work.account._asdict()}
-    if work.box:
-        stored["box"]["mounts"] = [mount._asdict() for mount in work.box.mounts]
+    for name, part in (("box", work.box), ("walls", work.walls)):
+        if part:
+            stored[name]["mounts"] = [mount._asdict() for mount in part.mounts]
     return json.dumps(stored)
 
 
@@ -54,8 +55,9 @@ def load_work(text: str | None) -> Work | None:
     if text is None:
         return None
     stored = json.loads(text)
-    if box := stored["box"]:
-        stored["box"] = Box(**box | {"mounts": [Mount(**mount) for mount in box["mounts"]]})
+    for name, kind in (("box", Box), ("walls", Walls)):
+        if part := stored[name]:
+            stored[name] = kind(**part | {"mounts": [Mount(**mount) for mount in part["mounts"]]})
     return Work(**stored | {"account": Account(**stored["account"])})
 
 

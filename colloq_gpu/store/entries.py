@@ -33,6 +33,17 @@ class Box:
 
 
 @dataclass(frozen=True)
+class Walls:
+    """The sandbox of a submission or a metric. It works in /out, and has no network."""
+
+    mounts: list[Mount]  # read-only; a later one may cover a file of an earlier one
+    environment: dict[str, str]
+    keep: str  # the file of /out that it is run for
+    image: str | None = None  # else `Work.python`, of this machine
+    engine: list[str] | None = None  # else bubblewrap
+
+
+@dataclass(frozen=True)
 class Work:
     argv: list[str]  # empty for a notebook, or for an image's own command
     folder: str
@@ -43,6 +54,7 @@ class Work:
     notebook: str | None = None  # the key of a blob
     parameters: dict[str, Any] = field(default_factory=dict)
     box: Box | None = None
+    walls: Walls | None = None
 
 
 @dataclass(frozen=True, slots=True)
