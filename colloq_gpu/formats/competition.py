@@ -1,0 +1,208 @@
+"""A competition's name, and its rules as competition.toml or a form states them."""
+
+import ast
+import json
+import re
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime, tzinfo
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
+
+from ..core.errors import Refusal, bad_input, did_you_mean, quoted
+from ..core.units import GIB, HOUR, MINUTE
+from .quantities import duration_s, timestamp
+from .schema import Count, FullPath, Name, Size, Strict, Text, parsed, validated
+from .settings import read_toml
+from .text import MB, read_bytes
+
+FILE = "competition.toml"
+CUSTOM = "custom"
+MOST_DESCRIPTION_CHARS = 100_000
+# Each preset, and whether higher is better.
+PRESETS = {
+    "accuracy": True,
+    "f1": True,
+    "f1_macro": True,
+    "roc_auc": True,
+    "log_loss": False,
+    "rmse": False,
+    "mae": False,
+    "mape": False,
+    "quadratic_kappa": True,
+}
+_SPELLINGS = {
+    **{name.replace("_", ""): name for name in (*PRESETS, CUSTOM)},
+    **dict.fromkeys(("qwk", "quadraticweightedkappa"), "quadratic_kappa"),
+    **dict.fromkeys(("auc", "aucroc", "auroc"), "roc_auc"),
+    "acc": "accuracy",
+    "macrof1": "f1_macro",
+    "crossentropy": "log_loss",
+    "rootmeansquarederror": "rmse",
+    "meanabsoluteerror": "mae",
+    "meanabsolutepercentageerror": "mape",
+    "metricpy": CUSTOM,
+}
+
+
+def check_name(name: str) -> str:
+    """The name, if it is safe as a folder's name and as a part of a URL."""
+    if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
+        return name
+    raise bad_input(
+        f"{quoted(name)} cannot name a competition. Use 1 to 64 Latin letters, digits, - and _, "
+        "starting with a letter or a digit. The title may be in any language."
+    )
+
+
+def _known(metric: str) -> str | None:
+    return _SPELLINGS.get(re.sub(r"[\s_.-]", "", metric.lower()).removesuffix("score"))
+
+
+def _metric(name: str) -> str:
+    if known := _known(name):
+        return known
+    raise ValueError(f"{quoted(name)} is no metric.{did_you_mean(name, [*PRESETS, CUSTOM])}")
+
+
+def _seconds(value: object) -> object:
+    bare = not isinstance(value, bool) and re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", str(value))
+    return value if bare else duration_s(value)
+
+
+def _share(value: object) -> float:
+    found = re.fullmatch(r"([0-9]{0,3}[.,]?[0-9]{1,30})\s?(%?)", str(value).strip())
+    share = float(found[1].replace(",", ".")) if found else 0
+    if found and (found[2] or share >= 2):
+        share /= 100
+    if not 0.01 <= share <= 0.99:
+        raise ValueError(f"should be 0.01 to 0.99, or 1% to 99%, not {quoted(value)}.")
+    return share
+
+
+def _within(least: float, most: float, words: str) -> Callable[[float], float]:
+    def check(value: float) -> float:
+        if not least <= value <= most:
+            raise ValueError(f"should be {words}, not {value:g}.")
+        return value
+
+    return check
+
+
+def _description(text: str) -> str:
+    if len(text) > MOST_DESCRIPTION_CHARS:
+        raise ValueError(f"is longer than {MOST_DESCRIPTION_CHARS} characters, which is the limit.")
+    return text.encode(errors="replace").decode().replace("\r\n", "\n").strip()
+
+
+class Rules(Strict):
+    title: Name
+    description: Annotated[Text, AfterValidator(_description)] = ""
+    metric: Annotated[str, AfterValidator(_metric)]
+    higher_is_better: bool = Field(default=None, validate_default=True)  # type: ignore[assignment]
+    id_column: Name = "id"
+    gpu: bool = False
+    environment: Name | None = None
+    weights: FullPath | None = None
+    time_limit: Annotated[
+        float,
+        BeforeValidator(_seconds),
+        AfterValidator(_within(30, 4 * HOUR, "30 to 14400 seconds (4 hours)")),
+    ] = 10 * MINUTE
+    cpus: Annotated[Count, AfterValidator(_within(1, 32, "1 to 32"))] = 2
+    memory: Annotated[Size, AfterValidator(_within(512, 64 * GIB, "512 to 65536 MiB"))] = 4 * GIB
+    public_share: Annotated[float, BeforeValidator(_share)] = 0.3
+    daily_limit: Annotated[Count, AfterValidator(_within(0, 100, "0 (no limit) to 100"))] = 5
+    deadline: float | None = None
+
+    @field_validator("higher_is_better", mode="wrap")
+    @classmethod
+    def _direction(cls, given: Any, as_bool: Callable[[Any], bool], info: ValidationInfo) -> bool:
+        preset = PRESETS.get(info.data.get("metric", ""))
+        if preset is None and given is None:
+            raise ValueError("is needed with a custom metric. Set it to true or false.")
+        higher = preset if given is None else as_bool(given)
+        if preset not in (None, higher):
+            raise ValueError(f"is {str(preset).lower()} for {info.data['metric']}. Leave it out.")
+        return bool(higher)
+
+
+def _bare(key: str) -> str:
+    return re.sub(r"[\s_-]", "", key).lower()
+
+
+def _deadline(value: object, zone: tzinfo | None) -> float:
+    if isinstance(value, float):  # from rules that were parsed before
+        if not 0 < value < 3e10:
+            raise ValueError(f"{quoted(value)} is not a time. Write it like 2027-02-01T23:59.")
+        return value
+    text = str(value)
+    moment = timestamp(text, zone)
+    if len(text) <= len("2027-02-01"):  # some would mean its first minute, and some its last
+        raise ValueError(f"{quoted(text)} names no time of day. Write it like 2027-02-01T23:59.")
+    return moment
+
+
+def parse(mapping: Mapping[str, object], zone: tzinfo | None, source: str = "") -> Rules:
+    """Values may be a form's strings, where an empty one means the default."""
+    given: dict[str, object] = {}
+    for key, value in mapping.items():
+        value = (value.strip() or None) if isinstance(value, str) else value
+        if _bare(key) == "deadline" and value is not None:
+            value = parsed(_deadline, f"{source}: deadline".lstrip(": "), value, zone)
+        given[key] = value
+    return validated(Rules, given, source)
+
+
+def read(folder: Path, zone: tzinfo | None, *, assume_higher: bool = False) -> Rules:
+    """With `assume_higher`, a custom metric need not say which way is better."""
+    if not (folder / FILE).is_file():
+        raise bad_input(f"{folder} has no {FILE}. Name a competition's folder.")
+    try:
+        given = read_toml(folder / FILE)
+    except Refusal as refusal:
+        raise bad_input(refusal.message) from None
+    bare = {_bare(key): value for key, value in given.items()}
+    if "higherisbetter" not in bare and _known(str(bare.get("metric"))) == CUSTOM:
+        declared = _declared_direction(folder / "metric.py")
+        given["higher_is_better"] = True if declared is None and assume_higher else declared
+    return parse(given, zone, FILE)
+
+
+def _declared_direction(metric: Path) -> bool | None:
+    """What `HIGHER_IS_BETTER = ...` in metric.py says. The file is not run."""
+    try:
+        statements = ast.parse(read_bytes(metric, MB)).body
+    except (Refusal, SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+    for statement in reversed(statements):
+        match statement:
+            case (
+                ast.Assign(targets=[ast.Name(id=name)], value=ast.Constant(value=bool(higher)))
+                | ast.AnnAssign(target=ast.Name(id=name), value=ast.Constant(value=bool(higher)))
+            ) if _bare(name) in ("higherisbetter", "greaterisbetter"):
+                return higher
+    return None
+
+
+def dumps(rules: Rules, zone: tzinfo | None) -> str:
+    """competition.toml, as `read` reads it back."""
+    values = rules.model_dump(exclude={"deadline"})
+    seconds, mib = rules.time_limit, rules.memory
+    values["time_limit"] = f"{seconds} s".replace(".0 ", " ")
+    if seconds % MINUTE == 0:
+        values["time_limit"] = f"{seconds // MINUTE:.0f} min"
+    values["memory"] = f"{mib} MiB" if mib % GIB else f"{mib // GIB} GiB"
+    if rules.metric != CUSTOM:
+        del values["higher_is_better"]
+    # TOML's strings, numbers and booleans are JSON's, but for a bare DEL character.
+    lines = [
+        f"{key} = {json.dumps(value, ensure_ascii=False)}".replace("\x7f", "\\u007f")
+        for key, value in values.items()
+        if value not in (None, "")
+    ]
+    if rules.deadline is not None:
+        local = datetime.fromtimestamp(rules.deadline, UTC).astimezone(zone)
+        lines.append(f"deadline = {local.isoformat()}")
+    return "\n".join(lines) + "\n"
