@@ -9,14 +9,13 @@ import subprocess
 from ..core.errors import Refusal
 from ..core.units import GIB
 from ..runner.container import GUARD_PATH, is_podman
-from ..runner.contract import AttemptFolder, Container
+from ..runner.contract import KERNEL_FOLDER, AttemptFolder, Container, Sandbox
 from ..runner.verdicts import last_line
-from ..store.entries import Attempt, Box, Mount, Work
+from ..store.entries import Attempt, Box, Mount, Walls, Work
+from ..system.accounts import Account
 from . import inside
 
-_INSIDE = inside.Places(
-    GUARD_PATH, "/run/colloq-gpu/slice/status.json", "/run/colloq-gpu/simulated"
-)
+INSIDE = inside.Places(GUARD_PATH, "/run/colloq-gpu/slice/status.json", "/run/colloq-gpu/simulated")
 _DEFAULT_SHM_MIB = GIB
 _ANSWER_S = 15
 
@@ -61,7 +60,7 @@ def describe(box: Box, attempt: Attempt) -> Container:
             "HOME": "/tmp",  # the image knows nothing of the sender's uid
             "PYTHONUNBUFFERED": "1",
             **box.environment,
-            **inside.variables(attempt, _INSIDE),
+            **inside.variables(attempt, INSIDE),
             # CUDA images say "all", which an engine whose default runtime is NVIDIA's obeys.
             "NVIDIA_VISIBLE_DEVICES": real or "void",
         },
@@ -80,13 +79,60 @@ def argv(
 ) -> list[str]:
     """All but the command itself."""
     assert work.box
-    need, account = attempt.grant.claim.terms.need, work.account
+    account = work.account
+    mounts = [*work.box.mounts, *more_mounts]
+    flags = _flags(container, account, attempt, folder, outside, mounts)
+    if not _is_rootless_podman(container):
+        flags += [f"--group-add={gid}" for gid in account.groups if gid != account.gid]
+    if work.box.working_dir:
+        flags.append(f"--workdir={work.box.working_dir}")
+    return [*container.engine, "run", *flags, container.image]
+
+
+def walled(
+    container: Container,
+    sandbox: Sandbox,
+    walls: Walls,
+    attempt: Attempt,
+    folder: AttemptFolder,
+    outside: inside.Places,
+) -> list[str]:
+    """For a submission or a metric: all that comes before its entry point and its image."""
+    mounts = [mount._replace(read_only=True) for mount in walls.mounts]
+    sizes = {"/out": sandbox.disk_mib, "/tmp": sandbox.disk_mib, "/kaggle": 1, KERNEL_FOLDER: 1}
+    flags = [
+        *_flags(container, sandbox.account, attempt, folder, outside, mounts),
+        *(f"--tmpfs={path}:exec,size={mib}m,mode=1777" for path, mib in sizes.items()),
+        "--interactive",  # for the gate
+        "--network=none",
+        "--read-only",
+        "--log-driver=none",  # the engine's copy of the output would have no limit
+        "--ulimit=core=0:0",
+        f"--pids-limit={sandbox.processes}",
+    ]
+    if is_podman(container.engine):
+        flags += ["--read-only-tmpfs=false", "--image-volume=ignore", "--http-proxy=false"]
+    return [*container.engine, "run", *flags]
+
+
+def _is_rootless_podman(container: Container) -> bool:
+    return is_podman(container.engine) and os.geteuid() != 0
+
+
+def _flags(
+    container: Container,
+    account: Account,
+    attempt: Attempt,
+    folder: AttemptFolder,
+    outside: inside.Places,
+    own_mounts: list[Mount],
+) -> list[str]:
+    need = attempt.grant.claim.terms.need
     mounts = [
-        *work.box.mounts,
-        *more_mounts,
-        Mount(outside.guard, _INSIDE.guard, read_only=True),
-        Mount(os.path.dirname(outside.status), os.path.dirname(_INSIDE.status), read_only=True),
-        *[Mount(outside.simulated_use, _INSIDE.simulated_use)] * attempt.simulated,
+        *own_mounts,
+        Mount(outside.guard, INSIDE.guard, read_only=True),
+        Mount(os.path.dirname(outside.status), os.path.dirname(INSIDE.status), read_only=True),
+        *[Mount(outside.simulated_use, INSIDE.simulated_use)] * attempt.simulated,
     ]
     flags = [
         f"--name={container.name}",
@@ -100,17 +146,13 @@ def argv(
         *map(_mount_flag, mounts),
         *_card_flags(container.engine, attempt),
     ]
-    if is_podman(container.engine) and os.geteuid():
+    if _is_rootless_podman(container):
         flags.append("--userns=keep-id")
-    else:
-        flags += [f"--group-add={gid}" for gid in account.groups if gid != account.gid]
     if need.cpus:
         flags.append(f"--cpus={min(need.cpus, os.cpu_count() or need.cpus)}")
     if need.ram_mib:
         flags += [f"--memory={need.ram_mib}m", f"--memory-swap={need.ram_mib}m"]
-    if work.box.working_dir:
-        flags.append(f"--workdir={work.box.working_dir}")
-    return [*container.engine, "run", *flags, container.image]
+    return flags
 
 
 def _card_flags(engine: list[str], attempt: Attempt) -> list[str]:

@@ -8,8 +8,9 @@ from contextlib import suppress
 from subprocess import DEVNULL, Popen
 
 from ..core.reasons import End, Reason, because
+from ..runner import cgroups
 from ..runner.container import removal
-from ..runner.contract import AttemptFolder, Result, Spec
+from ..runner.contract import AttemptFolder, Result, Spec, draft_of
 from ..system.family import Family
 from ..system.files import is_locked, try_lock
 from ..system.processes import Process, our_program
@@ -71,7 +72,13 @@ class LocalRun:
         result, spec = self.folder.read_result(), self.folder.read_spec()
         if left or (spec and not result and not self._container_is_gone(spec)):
             return None
-        if spec and spec.scratch:
+        if spec and spec.sandbox:
+            if not cgroups.remove(spec.sandbox.cgroups.values()):
+                return None
+            if spec.output:
+                with suppress(OSError):
+                    draft_of(spec.output).unlink()
+        elif spec and spec.scratch:
             shutil.rmtree(spec.scratch, ignore_errors=True)
         self.folder.discard_inputs()
         return self._explained(result or Result(self._why_no_result(), time.time()))

@@ -3,9 +3,10 @@
 import os
 from collections.abc import Mapping
 
-from ..runner.contract import AttemptFolder, Spec, connection_file
-from ..store.entries import Attempt, Entry, Mount
-from . import containers, inside
+from ..runner.contract import KERNEL_FOLDER, AttemptFolder, Spec, connection_file
+from ..runner.enclosure import GATE
+from ..store.entries import Attempt, Box, Entry, Mount
+from . import containers, inside, walls
 
 # They describe the kernel that the sender was in, not the job's.
 _OF_ANOTHER_KERNEL = ("JPY_PARENT_PID", "JPY_SESSION_NAME", "MPLBACKEND")
@@ -20,14 +21,23 @@ def build(
 ) -> Spec:
     work = entry.work
     assert work
-    argv, scratch, container = work.argv, None, None
+    argv, scratch, container, sandbox = work.argv, None, None, None
     if work.notebook:
-        scratch = f"/tmp/colloq-gpu-{attempt.mark[-16:]}"
+        scratch = KERNEL_FOLDER if work.walls else f"/tmp/colloq-gpu-{attempt.mark[-16:]}"
         argv = [
             *(work.python, "-m", "ipykernel_launcher", "-f", str(connection_file(scratch))),
             "--HistoryManager.enabled=False",  # its database would be locked by other jobs
         ]
-    if work.box:
+    if work.walls:
+        sandbox, variables = walls.describe(work, attempt, places)
+        argv = [*GATE, *argv]
+        if work.walls.engine:
+            assert work.walls.image
+            box = Box(work.walls.engine, work.walls.image, variables, None, [])
+            container = containers.describe(box, attempt)
+            flags = containers.walled(container, sandbox, work.walls, attempt, folder, places)
+            argv, variables = [*flags, f"--entrypoint={argv[0]}", box.image, *argv[1:]], {}
+    elif work.box:
         container = containers.describe(work.box, attempt)
         mounts = [Mount(scratch, scratch)] if scratch else []
         argv = [*containers.argv(container, work, attempt, folder, places, mounts), *argv]
@@ -47,7 +57,7 @@ def build(
         argv=argv,
         folder=work.folder,
         environment=variables,
-        umask=work.umask,
+        umask=0o022 if sandbox else work.umask,
         account=work.account,
         limit_s=entry.claim.terms.limit_s,
         mark=attempt.mark,
@@ -55,4 +65,5 @@ def build(
         output=entry.output,
         parameters=work.parameters,
         container=container,
+        sandbox=sandbox,
     )

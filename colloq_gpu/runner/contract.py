@@ -8,6 +8,7 @@ progress.json      the cell that is running
 stop.json          why the service wants it stopped
 log                what the job printed
 slice/status.json  the watchdog's figures; the only file that the job itself is shown
+kept               the file that a sandbox was run for, if it succeeded
 result.json        why it ended; written once all of its processes have
 """
 
@@ -22,6 +23,7 @@ from ..system.files import read_json, write_json
 from ..system.processes import Process
 
 VERSION = 1
+KERNEL_FOLDER = "/run/colloq-gpu/kernel"  # inside a sandbox
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,26 @@ class Container:
     environment: dict[str, str]
     sources: list[str]  # the user's folders that it mounts, as resolved when it was admitted
     ram_mib: int
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    """The walls around a submission or a metric. With a container, its engine does the mounts."""
+
+    account: Account  # never root
+    python: str
+    keep: str
+    cpus: int  # 0 is no limit, as for RAM
+    ram_mib: int
+    disk_mib: int  # for each of /out, /tmp and /dev/shm
+    processes: int
+    cgroups: dict[str, str]  # by controller
+    number: int = 0  # the claim's
+    cards: list[str] = field(default_factory=list)  # UUIDs of real ones
+    shown: list[str] = field(default_factory=list)  # read-only, under their own names
+    hidden: list[str] = field(default_factory=list)  # even if they lie in what is shown
+    writable: list[tuple[str, str]] = field(default_factory=list)  # source and target
+    read_only: list[tuple[str, str]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -47,6 +69,7 @@ class Spec:
     output: str | None = None  # the executed notebook, or a copy of a command's log
     parameters: dict[str, Any] = field(default_factory=dict)
     container: Container | None = None
+    sandbox: Sandbox | None = None  # `scratch` and the paths in `argv` are then inside it
 
     @property
     def is_notebook(self) -> bool:
@@ -55,6 +78,11 @@ class Spec:
 
 def connection_file(scratch: str) -> Path:
     return Path(scratch, "kernel.json")
+
+
+def draft_of(output: str) -> Path:
+    """Where a sandbox's executed notebook is written, before it gets its name."""
+    return Path(f"{output}.part")
 
 
 class Result(NamedTuple):
@@ -68,6 +96,7 @@ class AttemptFolder:
         self.lock = path / "lock"
         self.log = path / "log"
         self.notebook = path / "notebook.json"
+        self.kept = path / "kept"
         self.status = path / "slice" / "status.json"
         self.container_id = path / "container.id"
         self.container_environment = path / "container.env"
@@ -81,6 +110,8 @@ class AttemptFolder:
         if (version := stored.pop("version")) != VERSION:
             raise ValueError(f"{self.path} has version {version}, and this runner reads {VERSION}.")
         container = stored["container"] and Container(**stored["container"])
+        if box := stored.get("sandbox"):
+            stored["sandbox"] = Sandbox(**box | {"account": Account(*box["account"])})
         return Spec(**stored | {"account": Account(*stored["account"]), "container": container})
 
     def clear(self) -> None:

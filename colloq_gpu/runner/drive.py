@@ -19,13 +19,13 @@ import zmq.asyncio
 from jupyter_client.asynchronous.client import AsyncKernelClient
 from nbclient.exceptions import CellExecutionError
 
-from ..core.reasons import Reason
+from ..core.reasons import End, Reason, because
 from ..formats.notebook import inject
 from ..system.files import write_atomically
-from .contract import AttemptFolder, Spec, connection_file
+from .contract import AttemptFolder, Spec, connection_file, draft_of
 from .execution import Execution, stream
 from .log import MOST_LOG_BYTES
-from .verdicts import of_cell_error
+from .verdicts import of_cell_error, one_line
 
 _LAST_WORDS_S = 0.1  # for output that was on its way when the kernel went
 
@@ -79,13 +79,16 @@ class _Drive:
         # On the control channel, ipykernel 7 can stall for ten seconds in a flush of its own.
         kernel.shell_channel.send(kernel.session.msg("shutdown_request", {"restart": False}))
 
-    async def _connect(self) -> AsyncKernelClient:
+    def _address(self, kernel: AsyncKernelClient) -> None:
         assert self._spec.scratch
+        kernel.load_connection_file(str(connection_file(self._spec.scratch)))
+
+    async def _connect(self) -> AsyncKernelClient:
         context = zmq.asyncio.Context()
         context.setsockopt(zmq.RECONNECT_IVL, 10)
         context.setsockopt(zmq.RCVHWM, 50_000)
         kernel = AsyncKernelClient(context=context)
-        kernel.load_connection_file(str(connection_file(self._spec.scratch)))
+        self._address(kernel)
         kernel.start_channels(hb=False, stdin=False)
         # Output published before our subscription has reached the kernel would be lost.
         while True:
@@ -111,29 +114,72 @@ class _Drive:
                 if error.ename == "SystemExit" and error.evalue in ("", "0", "None"):
                     return None
                 self._echo(f"{error.ename}: {error.evalue}\n")
-                return of_cell_error(error.ename, error.evalue)
+                return self._blame(error)
             finally:
                 execution.close_cell()
         return None
 
-    def _save(self) -> None:
+    def _blame(self, error: CellExecutionError) -> Reason:
+        return of_cell_error(error.ename, error.evalue)
+
+    def _write(self, content: bytes) -> None:
         assert self._spec.output
+        write_atomically(Path(self._spec.output), content, mode=None)
+
+    def _save(self) -> None:
         self._execution.close_cell()
         self._execution.set_widgets_metadata()
         text = nbformat.v4.writes(self._notebook) + "\n"  # type: ignore[no-untyped-call]
         try:
-            write_atomically(Path(self._spec.output), text.encode(errors="replace"), mode=None)
+            self._write(text.encode(errors="replace"))
         except OSError as error:
             _report(unsaved=error.strerror)
         else:
             _report(saved=True)
 
 
+class _SandboxDrive(_Drive):
+    """For a notebook that is not trusted. It is made before root is given up."""
+
+    def __init__(self, spec: Spec, stored: dict[str, Any], sockets: int) -> None:
+        # nbclient obeys tags that skip a cell or forgive its error.
+        for cell in stored["cells"]:
+            cell["metadata"] = {}
+        stored["metadata"] = {k: v for k, v in stored["metadata"].items() if k == "kernelspec"}
+        super().__init__(spec, stored)
+        self._sockets = sockets
+        draft = draft_of(spec.output) if spec.output else os.devnull
+        self._draft = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        # This loads nbformat's schema, which the run's uid may not be able to reach.
+        nbformat.v4.new_output("stream")  # type: ignore[no-untyped-call]
+
+    def _address(self, kernel: AsyncKernelClient) -> None:
+        folder = f"/proc/self/fd/{self._sockets}"
+        kernel.load_connection_file(str(connection_file(folder)))
+        kernel.ip = f"{folder}/k"
+
+    async def _run_cells(self) -> Reason | None:
+        # From here on a socket could be swapped for a link to any other, so none is opened again.
+        os.dup2(os.open(os.devnull, os.O_RDONLY), self._sockets)
+        try:
+            return await super()._run_cells()
+        except Exception:  # its kernel can send anything, and that is no fault of the machine's
+            return because(End.CELL_ERROR, error="The kernel sent a message that cannot be read")
+
+    def _blame(self, error: CellExecutionError) -> Reason:
+        return super()._blame(error).adding(kind=one_line(error.ename))
+
+    def _write(self, content: bytes) -> None:
+        with open(self._draft, "wb") as file:
+            file.write(content)
+
+
 def main(folder: AttemptFolder) -> None:
     spec = folder.read_spec()
     assert spec
-    drive = _Drive(spec, json.loads(folder.notebook.read_bytes()))
-    spec.account.become()
+    stored = json.loads(folder.notebook.read_bytes())
+    drive = _SandboxDrive(spec, stored, int(sys.argv[2])) if spec.sandbox else _Drive(spec, stored)
+    (spec.sandbox or spec).account.become()
     asyncio.run(drive.run())
 
 

@@ -18,13 +18,14 @@ from ..system.processes import oom_kills, our_program
 from . import verdicts
 from .children import Children
 from .container import Engine
-from .contract import AttemptFolder, Spec, connection_file
+from .contract import AttemptFolder, Spec, connection_file, draft_of
+from .enclosure import Enclosure
 from .log import Log, Tail
 
 GRACE_S = 3.0  # between SIGTERM and SIGKILL
 _SHUTDOWN_S = 10.0  # for a kernel that has finished to flush its files
 _SAVE_S = 30.0
-_NO_GRACE = (End.OVER_SLICE, End.SLICE_UNREADABLE)
+_NO_GRACE = (End.OVER_SLICE, End.SLICE_UNREADABLE, End.HOST_OUT_OF_MEMORY)
 
 
 def run(spec: Spec, folder: AttemptFolder) -> Reason | None:
@@ -38,17 +39,24 @@ class _Job:
         self.children = Children()
         self.log = Log([])
         self.engine = Engine(spec, folder, self.children) if spec.container else None
+        self.enclosure = Enclosure(spec, folder, self.children) if spec.sandbox else None
         self.helper: Popen[bytes] | None = None  # ours, so it is spared when the job is ended
         self._deadline = time.monotonic() + spec.limit_s
         self._oom_kills = oom_kills()
 
     def run(self) -> Reason | None:
+        reason = self._run_to_its_end()
+        return self.enclosure.conclude(reason) if self.enclosure else reason
+
+    def _run_to_its_end(self) -> Reason | None:
         os.umask(self.spec.umask)
         try:
             self.log = Log(self.open_logs())
             unready = self.engine and self.engine.prepare(self.stop_reason, self.log)
             return unready or self.stop_reason() or self.execute()
         except OSError as error:
+            if self.enclosure and (stopped := self.stop_reason()):  # while it was starting
+                return stopped
             subject = f"{error.filename}: " if error.filename else ""
             return because(End.START_FAILED, error=f"{subject}{error.strerror or error}.")
         except SubprocessError:
@@ -79,8 +87,10 @@ class _Job:
             return None
         return self.why_exited(End.EXIT_CODE, command, self.log.tail)
 
-    def start_payload(self, output: Log | Tail) -> Popen[bytes]:
+    def start_payload(self, output: Log | Tail, connection: str | None = None) -> Popen[bytes]:
         spec = self.spec
+        if self.enclosure:
+            return self.enclosure.start(output, connection, self.stop_reason)
         if self.engine:  # the engine's client is ours; the container drops to the sender's uid
             return self.children.start(spec.argv, output.write, stderr=STDOUT)
 
@@ -99,6 +109,8 @@ class _Job:
             return asked
         if time.monotonic() >= self._deadline:
             return because(End.TIMED_OUT, limit_s=self.spec.limit_s)
+        if self.enclosure and (breach := self.enclosure.breach()):
+            return breach
         return because(End.RUNNER_DIED) if self.children.told_to_stop else None
 
     def has_finished(self) -> bool:
@@ -124,7 +136,12 @@ class _Job:
 
     def why_exited(self, code: End, payload: Popen[bytes], output: Tail) -> Reason:
         oom = oom_kills() > self._oom_kills
-        reason = verdicts.of_exit(code, payload.returncode, output.text, oom_killer_ran=oom)
+        status = payload.returncode
+        if self.enclosure and 128 < status < 128 + signal.NSIG:  # how a sandbox passes on a signal
+            status = 128 - status
+        reason = verdicts.of_exit(code, status, output.text, oom_killer_ran=oom)
+        if self.enclosure and reason.code is not End.HOST_OUT_OF_MEMORY:
+            return reason  # it has passed the gate, so no status of its is the engine's
         return self.engine.refine(reason, output.text) if self.engine else reason
 
 
@@ -137,12 +154,9 @@ class _NotebookJob(_Job):
         self._reports: dict[str, Any] = {}
 
     def execute(self) -> Reason | None:
-        self._write_connection_file()
         kernel_output = Tail()
-        kernel = self.start_payload(kernel_output)
-        helper = self.helper = self.children.start(
-            our_program("runner.drive", str(self.folder.path)), self._on_report, stdin=PIPE
-        )
+        kernel = self._start_kernel(kernel_output)
+        helper = self.helper = self._start_helper()
         reason = self.wait_for(kernel)
         if not reason:
             self.children.drain()
@@ -154,8 +168,12 @@ class _NotebookJob(_Job):
             else:
                 self.log.write(kernel_output.data)
                 reason = self.why_exited(End.KERNEL_DIED, kernel, kernel_output)
+                if self.enclosure and "cell" not in self._reports:  # the environment's fault
+                    reason = because(End.START_FAILED, error=verdicts.last_line(kernel_output.text))
         self.end_processes()
         self._let_helper_save(helper, reason)
+        if self.enclosure and self.spec.output and "saved" in self._reports:
+            draft_of(self.spec.output).replace(self.spec.output)
         if reason:
             return reason.adding(cell=self._reports.get("cell"))
         if "saved" not in self._reports:
@@ -168,7 +186,15 @@ class _NotebookJob(_Job):
             self.helper and self.helper.returncode is not None
         )
 
-    def _write_connection_file(self) -> None:
+    def _start_helper(self) -> Popen[bytes]:
+        argv = our_program("runner.drive", str(self.folder.path))
+        options: dict[str, Any] = {}
+        if self.enclosure:
+            argv.append(str(sockets := self.enclosure.kernel_folder))
+            options = {"pass_fds": [sockets], "preexec_fn": self.enclosure.confine}
+        return self.children.start(argv, self._on_report, stdin=PIPE, **options)
+
+    def _start_kernel(self, output: Tail) -> Popen[bytes]:
         """Unix sockets in a private folder: no port to collide on, and none for others to try."""
         assert self.spec.scratch
         channels = ("shell", "iopub", "stdin", "control", "hb")
@@ -179,9 +205,11 @@ class _NotebookJob(_Job):
             "signature_scheme": "hmac-sha256",
             **{f"{channel}_port": number for number, channel in enumerate(channels, 1)},
         }
-        with self.spec.account.borrowed():
-            os.mkdir(self.spec.scratch, 0o700)
-            connection_file(self.spec.scratch).write_text(json.dumps(connection))
+        if not self.enclosure:
+            with self.spec.account.borrowed():
+                os.mkdir(self.spec.scratch, 0o700)
+                connection_file(self.spec.scratch).write_text(json.dumps(connection))
+        return self.start_payload(output, json.dumps(connection))
 
     def _on_report(self, data: bytes) -> None:
         *lines, self._unread = (self._unread + data).split(b"\n")

@@ -42,7 +42,11 @@ class Driver:
         self.library = Path(shutil.copy(library, folder))
         for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
             (folder / name).symlink_to(library.name)
-        self.environment = {"LD_LIBRARY_PATH": str(folder), "LD_PRELOAD": str(self.library)}
+        self.environment = {
+            "LD_LIBRARY_PATH": str(folder),
+            "LD_PRELOAD": str(self.library),
+            "COLLOQ_GPU_DRIVER_WRITABLE": str(folder / "use"),
+        }
         self.plug(Card(), Card())
 
     def plug(self, *cards):

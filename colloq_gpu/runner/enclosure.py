@@ -1,0 +1,179 @@
+"""The runner's side of a sandbox, in bubblewrap or in a container.
+
+All that a run can write lies in sized memory file systems, which end with it. Its command waits at
+a gate until we have opened those through /proc, so we can still read them when it has gone.
+"""
+
+import os
+import re
+import resource
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from math import inf
+from pathlib import Path
+from subprocess import PIPE, STDOUT, Popen
+
+from ..core.reasons import End, Reason, because
+from ..system.family import MARK
+from ..system.processes import Process, Tree
+from . import bubblewrap, cgroups
+from .children import Children
+from .contract import KERNEL_FOLDER, AttemptFolder, Spec
+from .keep import keep
+from .log import Log, Tail
+from .verdicts import last_line
+
+_AT_THE_GATE = "colloq-gpu: at the gate"
+GATE = [
+    *("/bin/sh", "-c"),
+    'command -v "$1" >/dev/null || { echo "$1 is not in the sandbox"; exit 127; }; '
+    f'cd /out && echo "{_AT_THE_GATE}" && read -r _ && exec "$@" </dev/null',
+    "sh",
+]
+_DISKS = ("/out", "/tmp")
+_WEIGH_S = 0.25
+_OWN_FAILURES = (End.CELL_ERROR, End.EXIT_CODE, End.KERNEL_DIED, End.HOST_OUT_OF_MEMORY)
+
+
+def counts_processes_apart() -> bool:
+    """Whether RLIMIT_NPROC counts only a run's own: by its uid, or by its user namespace."""
+    release = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+    return os.geteuid() == 0 or release >= (5, 14)
+
+
+class Enclosure:
+    def __init__(self, spec: Spec, folder: AttemptFolder, children: Children) -> None:
+        assert spec.sandbox
+        self._spec = spec
+        self._sandbox = box = spec.sandbox
+        self._folder = folder
+        self._children = children
+        self._cgroups = cgroups.Cgroups(box.cgroups, box.ram_mib, box.cpus, box.processes)
+        self._opened: dict[str, int] = {}
+        self._first: Process | None = None
+        self._weighed_at = -inf
+        self._too_heavy = False
+
+    @property
+    def kernel_folder(self) -> int:
+        return self._opened[KERNEL_FOLDER]
+
+    def confine(self) -> None:
+        """For a child of ours. The helper calls it too, since a run decides how much that holds."""
+        self._cgroups.join()
+        if self._sandbox.cpus and "cpu" not in self._cgroups.held:
+            allowed = sorted(os.sched_getaffinity(0))
+            # Runs that start together have ids in a row, and so get different CPUs.
+            first = self._sandbox.number * self._sandbox.cpus
+            turns = range(first, first + self._sandbox.cpus)
+            os.sched_setaffinity(0, {allowed[turn % len(allowed)] for turn in turns})
+
+    def start(
+        self, output: Log | Tail, connection: str | None, stop: Callable[[], object]
+    ) -> Popen[bytes]:
+        """Start the command. `connection` is the content of a kernel's connection file."""
+        early = Tail()
+        sink: Log | Tail = early
+
+        def at_gate() -> bool:
+            return f"{_AT_THE_GATE}\n" in early.text
+
+        child = self._spawn(lambda data: sink.write(data))
+        self._children.wait(lambda: at_gate() or child.returncode is not None or stop(), inf)
+        if not at_gate():
+            self._children.drain()
+            said = last_line(early.text.partition("Run 'docker")[0].partition("See 'docker")[0])
+            raise OSError(said.rstrip(".") or "The sandbox did not start")
+        sink = output
+        self._prepare(connection)
+        assert child.stdin
+        with child.stdin:
+            child.stdin.write(b"\n")
+        return child
+
+    def _spawn(self, on_output: Callable[[bytes], None]) -> Popen[bytes]:
+        spec = self._spec
+        if spec.container:
+            return self._children.start(spec.argv, on_output, stdin=PIPE, stderr=STDOUT)
+        with closing(bubblewrap.Launch(self._sandbox, spec.environment, self.confine)) as launch:
+            return self._children.start(
+                [*launch.argv, *spec.argv], on_output, stdin=PIPE, stderr=STDOUT, **launch.options
+            )
+
+    def _prepare(self, connection: str | None) -> None:
+        """None of the run's own code has started, so what we find inside is as we made it."""
+        box = self._sandbox
+        marked = (
+            found for found in reversed(Tree().all) if found.variable(MARK) == self._spec.mark
+        )
+        if not (first := next(marked, None)):
+            raise OSError("The container's processes cannot be seen from the service")
+        self._first, root = first, f"/proc/{first.pid}/root"
+        for path in (*_DISKS, "/dev/shm", KERNEL_FOLDER):
+            self._opened[path] = os.open(root + path, os.O_RDONLY | os.O_DIRECTORY)
+        with suppress(OSError):  # when RAM runs out, the run goes before the helper or the service
+            Path(f"/proc/{first.pid}/oom_score_adj").write_text("1000")
+        with box.account.borrowed():
+            if connection:
+                Path(f"/proc/self/fd/{self.kernel_folder}/kernel.json").write_text(connection)
+            if self._spec.container:
+                os.symlink("/out", f"{root}/kaggle/working")
+                return
+            resource.prlimit(first.pid, resource.RLIMIT_CORE, (0, 0))
+            if counts_processes_apart():
+                with suppress(PermissionError):  # its limit is lower already
+                    resource.prlimit(first.pid, resource.RLIMIT_NPROC, (box.processes,) * 2)
+
+    def breach(self) -> Reason | None:
+        """Holds it to its RAM by measuring, where no control group of ours does."""
+        most = self._sandbox.ram_mib << 20
+        due = time.monotonic() - self._weighed_at >= _WEIGH_S and not self._too_heavy
+        if most and due and self._first and "memory" not in self._cgroups.held:
+            self._weighed_at = time.monotonic()
+            processes = Tree().below([os.getpid(), self._first.pid]) | {self._first}
+            disks = map(os.fstatvfs, self._opened.values())
+            room = most - sum((disk.f_blocks - disk.f_bfree) * disk.f_frsize for disk in disks)
+            # The cheap figure counts twice what forked workers share, so it alone stops nobody.
+            self._too_heavy = (
+                sum(_held(process, exact=False) for process in processes) > room
+                and sum(_held(process, exact=True) for process in processes) > room
+            )
+        return self._out_of_ram() if self._too_heavy else None
+
+    def _out_of_ram(self) -> Reason:
+        return because(End.HOST_OUT_OF_MEMORY, case="limit", ram_mib=self._sandbox.ram_mib)
+
+    def conclude(self, reason: Reason | None) -> Reason | None:
+        """The verdict, once every process has ended. On success the run's file has been kept."""
+        try:
+            return self._judge(reason) or keep(
+                self._opened["/out"], self._sandbox.keep, self._folder.kept
+            )
+        finally:
+            cgroups.remove(self._sandbox.cgroups.values())
+
+    def _judge(self, reason: Reason | None) -> Reason | None:
+        if reason and reason.code not in (*_OWN_FAILURES, End.RUNNER_DIED):
+            return reason
+        values = reason.values if reason else {}
+        where = {name: values[name] for name in ("cell", "kind") if name in values}
+        if reason and self._cgroups.has_killed:
+            return self._out_of_ram().adding(**where)
+        if reason and reason.code is End.RUNNER_DIED:
+            return reason
+        full = any(not os.fstatvfs(self._opened[path]).f_bavail for path in _DISKS)
+        if full or "No space left on device" in values.get("error", ""):
+            return because(End.DISK_FULL, disk_mib=self._sandbox.disk_mib, **where)
+        return reason
+
+
+def _held(process: Process, *, exact: bool) -> int:
+    """Bytes of RAM that no file backs."""
+    sources = [("smaps_rollup", "Pss_Anon")] * exact + [("status", "RssAnon")]
+    for name, figure in sources:
+        with suppress(OSError):
+            text = Path(f"/proc/{process.pid}/{name}").read_text(errors="replace")
+            if found := re.search(rf"^{figure}:\s+(\d+)", text, re.MULTILINE):
+                return int(found[1]) << 10
+    return 0
