@@ -8,7 +8,8 @@ import _colloq_gpu_guard
 
 def _run_the_one_we_hide() -> None:
     """Python imports only the first `sitecustomize`, and Debian and some sites have their own."""
-    from importlib.machinery import PathFinder
+    # By its inner name, which is loaded already: `importlib` would slow every start by 5%.
+    from _frozen_importlib_external import PathFinder
 
     others = [p for p in sys.path if not os.path.isdir(os.path.join(p, "_colloq_gpu_guard"))]
     spec = PathFinder.find_spec("sitecustomize", others)

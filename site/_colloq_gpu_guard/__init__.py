@@ -2,10 +2,9 @@
 
 It runs in environments that lack colloq-gpu, so it uses the standard library of Python 3.8 and
 nothing else. It runs at the start of every Python in a slice, so it only sets hooks there: the
-module for a framework is imported when the user imports that framework.
+module for a framework is imported when the user imports that framework. What runs at the start
+(this file, `hooks` and `visible`) imports nothing new, not even `__future__`.
 """
-
-from __future__ import annotations
 
 import os
 import sys
@@ -23,9 +22,9 @@ SERVER = "COLLOQ_GPU_SERVER"  # set, to its name, in a person's Jupyter server
 _MOST_MIB = 1 << 24
 
 # Read once, so that a later change of the variable lifts nothing. In a server, `slice_cap` sets it.
-cap_mib: int | None = None
+cap_mib: "int | None" = None
 _started = False
-_said: set[str] = set()
+_said: "set[str]" = set()
 
 
 def start() -> None:
@@ -52,7 +51,14 @@ def start() -> None:
         after_import("pip._internal.commands.uninstall", "frozen_pip")
 
 
-FRAMEWORKS = {"torch": "cap_torch", "catboost.core": "cap_catboost"}
+FRAMEWORKS = {
+    "torch": "cap_torch",
+    "catboost.core": "cap_catboost",
+    "tensorflow": "cap_tensorflow",
+    "jax._src.xla_bridge": "cap_jax",
+    "cupy": "cap_cupy",
+    "accelerate.utils.modeling": "cap_accelerate",
+}
 
 
 def hold_frameworks() -> None:
@@ -65,7 +71,7 @@ def hold_frameworks() -> None:
             after_import(library, handler)
 
 
-def slice_cap() -> int | None:
+def slice_cap() -> "int | None":
     """The cap in MiB, for a framework that is about to start CUDA. None on a whole card.
 
     In a server this takes the person's slice first. It may wait, be interrupted, or raise.
@@ -77,14 +83,17 @@ def slice_cap() -> int | None:
     return cap_mib
 
 
-def _read_cap() -> int | None:
+def _read_cap() -> "int | None":
     text = os.environ.get(CAP, "").strip()
     if not text:
         return None
     if text.isascii() and text.isdigit() and len(text) < 10 and 0 < int(text) <= _MOST_MIB:
         return int(text)
     del os.environ[CAP]  # or each child process would warn again
-    notice(f"{CAP}={text[:40]!r} is not a whole number of MiB, such as 5629. Nothing is capped.")
+    from .language import _
+
+    warning = _("{name}={value} is not a whole number of MiB, such as 5629. Nothing is capped.")
+    notice(warning.format(name=CAP, value=repr(text[:40])))
     return None
 
 

@@ -6,14 +6,14 @@ anew for each fit. Only the trainer's copy of the parameters changes, never the 
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Mapping
 from functools import wraps
 from typing import Any
 
-from . import CARD, driver, notice, slice_cap
+from . import driver, notice, room
 from .hooks import unheld
+from .language import _
 
 _PART = "gpu_ram_part"
 _DEFAULT_PART = 0.95
@@ -74,15 +74,15 @@ def _capped_grid(grid: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _allowed(wanted: Any) -> Any:
-    if not (cap_mib := slice_cap()):
+    if not (left_mib := room.enter("CatBoost")):
         return _DEFAULT_PART if wanted is None else wanted
     # The card's whole size errs on the safe side, where the driver cannot say what is free.
-    card = os.environ.get(CARD, "")
-    free_mib = driver.free_mib() or (int(card) if card.isdigit() else 0)
+    free_mib = driver.free_mib() or driver.total_mib()
     if not free_mib:
-        unheld("catboost", "the driver does not say how much memory is free")
+        unheld("catboost", _("the driver does not say how much memory is free"))
         return _DEFAULT_PART if wanted is None else wanted
-    most = min(_DEFAULT_PART, cap_mib / free_mib)
+    # Where the platform shows CUDA only the slice, NVML may still speak of the whole card.
+    most = min(_DEFAULT_PART, left_mib / min(free_mib, driver.total_mib() or free_mib))
     if wanted is None:
         return most
     try:
@@ -90,8 +90,6 @@ def _allowed(wanted: Any) -> Any:
             return wanted
     except (TypeError, ValueError):
         return wanted  # CatBoost's own complaint will be clearer than ours
-    notice(
-        f"CatBoost's {_PART}={wanted} is more than this slice of the card; using {most:.3f}.",
-        topic=f"{_PART}={wanted}",
-    )
+    text = _("CatBoost's gpu_ram_part={wanted} is more than this slice of the card; using {most}.")
+    notice(text.format(wanted=wanted, most=f"{most:.3f}"), topic=f"{_PART}={wanted}")
     return most

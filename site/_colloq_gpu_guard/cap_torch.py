@@ -7,8 +7,9 @@ from typing import Any, Callable
 
 import _colloq_gpu_guard as guard
 
-from . import MIB, notice, oom
+from . import MIB, explain, notice, room
 from .hooks import unheld
+from .language import _
 
 
 def apply(torch: Any) -> None:
@@ -18,38 +19,56 @@ def apply(torch: Any) -> None:
     real_total = properties.total_memory.fget
     set_fraction = torch._C._cuda_setMemoryFraction
     start_cuda = torch._C._cuda_init
+    left_mib: int | None = None  # the cap, less what the rest of the slice holds
+    wanted: dict[int, float] = {}  # the user's own fraction, by device
 
     def cap() -> int:
         return guard.cap_mib * MIB if guard.cap_mib else 1 << 62
 
+    def left() -> int:
+        return left_mib * MIB if left_mib else cap()
+
+    def held() -> int:
+        return sum(map(torch.cuda.memory_reserved, range(torch._C._cuda_getDeviceCount())))
+
     def take_and_start() -> None:
-        guard.slice_cap()
+        nonlocal left_mib
+        left_mib = room.enter("torch", room.Tenant(held, fit, torch.cuda.empty_cache))
         start_cuda()
 
-    def most(device: int) -> float:
-        return float(min(1.0, cap() / real_total(torch.cuda.get_device_properties(device))))
+    def fit(mib: int) -> None:
+        nonlocal left_mib
+        if mib != left_mib and torch.cuda.is_initialized():
+            left_mib = mib
+            cap_every_card()
+
+    def part(size: int, device: int) -> float:
+        """Of the total that CUDA shows, which on some platforms is already only the slice."""
+        return float(min(1.0, size / real_total(torch.cuda.get_device_properties(device))))
 
     def cap_every_card() -> None:
         try:
             current = torch._C._cuda_getDevice()
             for device in range(torch._C._cuda_getDeviceCount()):
-                set_fraction(most(device), device)
+                set_fraction(min(wanted.get(device, 1.0), part(left(), device)), device)
             if torch._C._cuda_getDevice() != current:  # older releases move it
                 torch._C._cuda_setDevice(current)
         except Exception as error:  # raised from here, it would fail every later allocation
             unheld("torch", error)
 
     def set_no_more(fraction: float, device: int) -> None:
-        if fraction > most(device):
-            notice(f"torch keeps its cap of {guard.cap_mib} MiB: a fraction can only lower it.")
-        set_fraction(min(fraction, most(device)), device)
+        if fraction > part(cap(), device):
+            text = _("torch keeps its cap of {cap} MiB: a fraction can only lower it.")
+            notice(text.format(cap=guard.cap_mib))
+        set_fraction(min(fraction, part(left(), device)), device)
+        wanted[device] = fraction
 
     def of_the_slice(real: Callable[..., tuple[int, int]]) -> Callable[..., tuple[int, int]]:
         @wraps(real)
         def memory_info(device: Any = None) -> tuple[int, int]:
             free, total = real(device)
-            left = max(0, cap() - torch.cuda.memory_reserved(device))
-            return min(free, left), min(total, cap())
+            unused = max(0, left() - torch.cuda.memory_reserved(device))
+            return min(free, unused), min(total, cap())
 
         return memory_info
 
@@ -63,7 +82,7 @@ def apply(torch: Any) -> None:
     torch.cuda.mem_get_info = torch.cuda.memory.mem_get_info = of_the_slice(torch.cuda.mem_get_info)
     if hasattr(torch._C, "_accelerator_getMemoryInfo"):
         torch._C._accelerator_getMemoryInfo = of_the_slice(torch._C._accelerator_getMemoryInfo)
-    torch.cuda.OutOfMemoryError.__str__ = lambda self: oom.with_note(RuntimeError.__str__(self))
+    explain.add_note_to(torch.cuda.OutOfMemoryError)
 
 
 def _keep_cpu_optimisers_off_the_card(torch: Any) -> None:

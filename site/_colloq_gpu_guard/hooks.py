@@ -1,7 +1,5 @@
 """Runs one of the guard's modules just after the user has imported a library."""
 
-from __future__ import annotations
-
 import sys
 
 from . import notice
@@ -17,14 +15,14 @@ if TYPE_CHECKING:
 class _Loader:
     """Stands in for a library's loader until the library is really executed."""
 
-    def __init__(self, real: Any, handler: str) -> None:
+    def __init__(self, real: "Any", handler: str) -> None:
         self._real = real
         self._handler = handler
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> "Any":
         return getattr(self._real, name)
 
-    def exec_module(self, module: Any) -> None:
+    def exec_module(self, module: "Any") -> None:
         module.__loader__ = module.__spec__.loader = self._real
         self._real.exec_module(module)
         _apply(self._handler, module)
@@ -38,8 +36,8 @@ class _Finder:
         self._asking: set[str] = set()
 
     def find_spec(
-        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
+        self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
         # Other post-import hooks ask every finder in turn too, this one included.
         if name not in self.handlers or name in self._asking:
             return None
@@ -68,7 +66,7 @@ def after_import(library: str, handler: str) -> None:
     _finder.handlers[library] = handler
 
 
-def _apply(handler: str, module: ModuleType) -> None:
+def _apply(handler: str, module: "ModuleType") -> None:
     try:
         __import__(f"{__package__}.{handler}", fromlist=["apply"]).apply(module)
     except Exception as error:  # whatever has changed in a library, its import must work
@@ -76,8 +74,10 @@ def _apply(handler: str, module: ModuleType) -> None:
 
 
 def unheld(library: str, error: object) -> None:
-    notice(
-        f"could not hook into this {library} ({error}). It is only watched: "
-        "keep it inside the slice yourself, or the job is stopped.",
-        topic=library,
+    from .language import _
+
+    text = _(
+        "could not hook into this {library} ({error}). It is only watched: "
+        "keep it inside the slice yourself, or it is stopped."
     )
+    notice(text.format(library=library, error=error), topic=library)

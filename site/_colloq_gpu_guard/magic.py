@@ -7,13 +7,15 @@ from functools import wraps
 from importlib import import_module
 from typing import Any
 
-from . import SERVER
+from . import SERVER, explain, room
 
 # What each word runs, as module:function, called with the shell and the rest of the line.
 # The first module that can be imported serves: a kernel without the package gets plain text.
 _WORDS = {
     "": ("colloq_gpu.kernel.gauge:show", ".commands:show"),
     "watch": ("colloq_gpu.kernel.chart:watch",),
+    "top": (".recovery:top",),
+    "free": (".recovery:free",),
     "take": ("colloq_gpu.kernel.alone:take", ".commands:take"),
     "release": (".commands:release",),
     "extend": (".commands:extend",),
@@ -29,6 +31,8 @@ def apply(interactiveshell: Any) -> None:
     def init_with_ours(shell: Any) -> None:
         init_magics(shell)
         register(shell)
+        explain.add_notes_in(shell)
+        shell.events.register("pre_run_cell", lambda *_: room.refit())
         if SERVER in os.environ:
             from .demand import watch_cells
 
@@ -43,6 +47,8 @@ def register(shell: Any) -> None:
 
         %gpuslice                 card, size, cap, use, peak and time left
         %gpuslice watch           a live chart, with each kernel's part
+        %gpuslice top             the variables that hold card memory
+        %gpuslice free            drop the last traceback and the caches, after running out
         %gpuslice take [SIZE] [--reservation ID]
         %gpuslice release         give it back; this restarts the kernels on the card
         %gpuslice extend [TIME]   keep it longer, if nothing is in the way

@@ -1,13 +1,11 @@
 """Keeps CUDA_VISIBLE_DEVICES on the claim's own cards. Hiding them is allowed."""
 
-from __future__ import annotations
-
 import os
 
 from . import OWN_CARDS, notice
 
 _NAME = "CUDA_VISIBLE_DEVICES"
-_own: list[str] = []  # kept here, since the variable can be changed
+_own: "list[str]" = []  # kept here, since the variable can be changed
 
 
 def pin() -> None:
@@ -41,17 +39,32 @@ def move_to(cards: str) -> None:
         os.environ[OWN_CARDS] = os.environ[_NAME] = cards
 
 
+def hidden() -> bool:
+    """Whether CUDA would see no card."""
+    return _hides(os.environ.get(_NAME, "0"))
+
+
+def _hides(names: str) -> bool:
+    """CUDA hides every card from the first entry that it cannot read: "", "-1", "none"."""
+    first = names.partition(",")[0].strip()
+    return not first.startswith(("GPU-", "MIG-")) and not first.isdigit()
+
+
 def _allowed(wanted: str, own: str) -> str:
     cards = own.split(",")
     names = [name.strip() for name in wanted.split(",")]
-    # CUDA hides every card from the first entry that it cannot read: "", "-1", "none".
-    if not names[0].startswith(("GPU-", "MIG-")) and not names[0].isdigit():
-        return wanted
-    if all(name in cards for name in names):
+    if _hides(wanted) or all(name in cards for name in names):
         return wanted
     places = {str(place): card for place, card in enumerate(cards)}
     if len(cards) > 1 and all(name in places for name in names):
         return ",".join(places[name] for name in names)
-    kept = "keeps the card that it was given, as cuda:0" if own else "was given no card"
-    notice(f"{_NAME}={wanted[:40]} has no effect: this notebook {kept}.", topic=_NAME)
+    from .language import _
+
+    if own:
+        text = _(
+            "{setting} has no effect: this notebook keeps the card that it was given, as cuda:0."
+        )
+    else:
+        text = _("{setting} has no effect: this notebook was given no card.")
+    notice(text.format(setting=f"{_NAME}={wanted[:40]}"), topic=_NAME)
     return own
