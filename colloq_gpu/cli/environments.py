@@ -20,7 +20,7 @@ _OWN_TAG = "NAME:latest"
 
 
 def _home() -> Home:
-    return Home.find(shared=SHARED_SOCKET.exists())
+    return Home.find(shared=SHARED_SOCKET.parent.exists())
 
 
 def _settings() -> tuple[Settings, str | None]:

@@ -170,7 +170,7 @@ def rows_by_id(table: Table, key: Key) -> dict[str, int]:
     return rows
 
 
-def typed(table: Table, name: str) -> list[str] | list[float]:
+def typed(table: Table, name: str) -> list[str] | list[int] | list[float]:
     """For the teacher's own metric: numbers if the column holds only those, and else its text.
 
     `007` and `12 345` stay text here, since they may be a code and a list.

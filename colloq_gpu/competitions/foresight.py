@@ -28,7 +28,8 @@ _OTHER_CARD = N_("Cell {cell} names cuda:1 or a later card, but a slice is alway
 
 # A string's end is optional, so that one that is never closed is read once, not at every quote.
 _TOKEN = re.compile(
-    r"""(?P<shell>^[ \t]*+(?:\w++[ \t]*+=[ \t]*+)?(?:!(?!=)|%(?:pip|conda|mamba|uv)\b|pip3?[ ])[^\n]*+)
+    r"""(?P<shell>^[ \t]*+(?:\w++[ \t]*+=[ \t]*+)?
+        (?:!(?!=)|%(?:pip|conda|mamba|uv)\b|pip3?[ ])[^\n]*+)
     |(?P<comment>\#[^\n]*+)
     |(?P<prose>\"\"\"(?:[^"\\]|\\.|"(?!""))*+(?:\"\"\")?|'''(?:[^'\\]|\\.|'(?!''))*+(?:''')?)
     |(?P<string>"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?)""",

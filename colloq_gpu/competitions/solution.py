@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ MOST_CLASSES = 1000
 BY_LABEL = ("accuracy", "f1", "f1_macro")
 BY_CHANCE = ("roc_auc", "log_loss")
 _MOST_CLASS_CELLS = 32_000_000
+_TOTALS = ("total", "grand total", "sum", "average", "mean", "итого", "итог", "всего")
 
 Columns = dict[str, list[Any]]
 
@@ -58,6 +60,7 @@ def load(folder: Path, rules: Rules) -> Solution:
 def _load(table: Table, metric: str) -> Solution:
     key = cells.matcher(table.ids)
     rows = cells.rows_by_id(table, key)
+    _refuse_a_total(table)
     usage = _take_usage(table)
     names = sorted(table.columns, key=lambda name: (folded(name), name))
     if not names:
@@ -89,6 +92,13 @@ def _load(table: Table, metric: str) -> Solution:
         label_key,
         usage and [usage[row] for row in order],
     )
+
+
+def _refuse_a_total(table: Table) -> None:
+    """Taken for a row, a spreadsheet's total would be missing from every student's answers."""
+    *others, last = table.ids
+    if folded(last).rstrip(":") in _TOTALS and all(re.search("[0-9]", name) for name in others):
+        raise metric_failed(f"{FILE}, line {table.lines[-1]}: remove the row {quoted(last)}.")
 
 
 def _take_usage(table: Table) -> list[str] | None:

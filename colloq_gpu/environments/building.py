@@ -41,7 +41,7 @@ def venv_plan(recipe: Recipe, folder: Path) -> Plan:
     pip = [str(folder / "bin" / "python"), "-I", *_PIP]
     commands = [
         [sys.executable, "-m", "venv", str(folder)],
-        [*pip, "install", *recipe.requirements],
+        *([*pip, "install", *requirements] for requirements in recipe.rounds),
         [*pip, "check"],
     ]
     return Plan(recipe.name, commands, folder=folder)
@@ -54,7 +54,8 @@ def image_plan(recipe: Recipe, engine: list[str], tag: str) -> Plan:
         # LightGBM's wheel leaves OpenMP to the system.
         "RUN apt-get update && apt-get install -y --no-install-recommends libgomp1"
         " && rm -rf /var/lib/apt/lists/*",
-        f"RUN {pip} install --no-cache-dir {shlex.join(recipe.requirements)} && {pip} check",
+        *(f"RUN {pip} install --no-cache-dir {shlex.join(each)}" for each in recipe.rounds),
+        f"RUN {pip} check",
     ]
     if recipe.cuda:
         lines.append("ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility")

@@ -10,6 +10,11 @@ class Recipe(NamedTuple):
     purpose: str
     requirements: tuple[str, ...]
     cuda: bool
+    first: tuple[str, ...] = ()  # installed before the rest, whose files then win
+
+    @property
+    def rounds(self) -> list[tuple[str, ...]]:
+        return [self.first, self.requirements] if self.first else [self.requirements]
 
 
 # The runner stays outside the environment, and needs only a kernel in it.
@@ -39,6 +44,8 @@ RECIPES = {
             "both, with seaborn, OpenCV and timm. Needs driver 580 or later",
             _KERNEL + _TORCH + _TABULAR + _VISION,
             cuda=True,
+            # Its NCCL for CUDA 12 has the same path as torch's for CUDA 13, and pip does not warn.
+            first=("xgboost",),
         ),
     )
 }

@@ -100,7 +100,7 @@ class Rules(Strict):
     title: Name
     description: Annotated[Text, AfterValidator(_description)] = ""
     metric: Annotated[str, AfterValidator(_metric)]
-    higher_is_better: bool = Field(default=None, validate_default=True)  # type: ignore[assignment]
+    higher_is_better: bool = Field(default=None, validate_default=True)
     id_column: Name = "id"
     gpu: bool = False
     environment: Name | None = None
