@@ -136,7 +136,10 @@ answer(
     assert facts.pop("uid") != 0 and "lo" in facts.pop("networks")
     assert facts == {
         "powers": ["0" * 16, "1"],
-        "no_port": True, "no_socket": True, "seen": [], "reached": [],
+        "no_port": True,
+        "no_socket": True,
+        "seen": [],
+        "reached": [],
         "written": ["/out", "/tmp", "/dev/shm"],
         "sizes": [512] * 3,
         "variables": ["a $b", "1", None, None],
@@ -305,8 +308,10 @@ def test_version_2_groups_are_made_in_the_delegated_unit(tmp_path):
 
     assert set(made.held.values()) == {unit / "run"}
     assert {path.name: path.read_text() for path in (unit / "run").iterdir()} == {
-        "memory.max": "1048576", "memory.swap.max": "0",
-        "cpu.max": "200000 100000", "pids.max": "9",
+        "memory.max": "1048576",
+        "memory.swap.max": "0",
+        "cpu.max": "200000 100000",
+        "pids.max": "9",
     }
 
 

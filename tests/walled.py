@@ -34,7 +34,7 @@ class Run(LocalRun):
         return reason and {k: v for k, v in reason.as_json().items() if v is not None}
 
     def kept(self):
-        assert self.wait() is None, self.log()
+        assert self.wait() is None, (self.wait(), self.log())
         return self.folder.kept.read_text()
 
     def log(self):

@@ -107,7 +107,6 @@ def walled(
         "--network=none",
         "--read-only",
         "--log-driver=none",  # the engine's copy of the output would have no limit
-        "--ulimit=core=0:0",
         f"--pids-limit={sandbox.processes}",
     ]
     if is_podman(container.engine):

@@ -17,6 +17,7 @@ from ..system.processes import Process, our_program
 
 # Longer than all that a runner waits for while it stops a job and saves its notebook.
 _PATIENCE_S = 90
+_REMOVALS = 3  # Podman's first can fail when the container's monitor has been killed
 
 
 class LocalRun:
@@ -25,6 +26,7 @@ class LocalRun:
         self.family = Family(folder.read_runner(), mark, uid, self._container_id)
         self._child: Popen[bytes] | None = None
         self._removal: Popen[bytes] | None = None
+        self._removals = 0
         self._stop = folder.read_stop()
         self._stopped_at = time.monotonic()
 
@@ -103,9 +105,10 @@ class LocalRun:
     def _container_is_gone(self, spec: Spec) -> bool:
         if not spec.container:
             return True
-        if not self._removal:
+        if not self._removal or (self._removal.poll() and self._removals < _REMOVALS):
+            self._removals += 1
             try:
                 self._removal = Popen(removal(spec.container), stdout=DEVNULL, stderr=DEVNULL)
             except OSError:
                 return True
-        return self._removal.poll() is not None
+        return self._removal.returncode is not None

@@ -60,8 +60,12 @@ def describe(
     sandbox = bare(work.account, attempt.mark, work.python, walls.keep, need.cpus, need.ram_mib)
     variables = {
         **dict.fromkeys(_POOLS, str(sandbox.cpus or 1)),
-        "HOME": "/tmp", "XDG_CACHE_HOME": "/tmp/.cache", "USER": "runner", "LANG": "C.UTF-8",
-        "PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1",
+        "HOME": "/tmp",
+        "XDG_CACHE_HOME": "/tmp/.cache",
+        "USER": "runner",
+        "LANG": "C.UTF-8",
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONDONTWRITEBYTECODE": "1",
         "COLLOQ_GPU_FROZEN_PYTHON": os.path.dirname(work.python),
         **walls.environment,
         **inside.variables(attempt, INSIDE),

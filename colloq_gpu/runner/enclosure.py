@@ -28,7 +28,7 @@ _AT_THE_GATE = "colloq-gpu: at the gate"
 GATE = [
     *("/bin/sh", "-c"),
     'command -v "$1" >/dev/null || { echo "$1 is not in the sandbox"; exit 127; }; '
-    f'cd /out && echo "{_AT_THE_GATE}" && read -r _ && exec "$@" </dev/null',
+    f'ulimit -c 0; cd /out && echo "{_AT_THE_GATE}" && read -r _ && exec "$@" </dev/null',
     "sh",
 ]
 _DISKS = ("/out", "/tmp")
@@ -119,9 +119,7 @@ class Enclosure:
                 Path(f"/proc/self/fd/{self.kernel_folder}/kernel.json").write_text(connection)
             if self._spec.container:
                 os.symlink("/out", f"{root}/kaggle/working")
-                return
-            resource.prlimit(first.pid, resource.RLIMIT_CORE, (0, 0))
-            if counts_processes_apart():
+            elif counts_processes_apart():
                 with suppress(PermissionError):  # its limit is lower already
                     resource.prlimit(first.pid, resource.RLIMIT_NPROC, (box.processes,) * 2)
 
