@@ -6,9 +6,14 @@ import textwrap
 
 import pytest
 
+from colloq_gpu import _guard
+
 from .deployment import ROOT
 from .standin import CONTEXT_MIB, Card
 from .test_holding import stranger
+
+_guard.load()
+from _colloq_gpu_guard import FRAMEWORKS  # noqa: E402
 
 GUARDED = {"PYTHONPATH": str(ROOT / "site"), "COLLOQ_GPU_MEMORY_MB": "5629"}
 FITS = """
@@ -21,6 +26,22 @@ def fits(mib):
     finally:
         torch.cuda.empty_cache()
     return True
+"""
+# A person's Jupyter server, with a stand-in for the service's side of taking a slice.
+IN_A_SERVER = {
+    "COLLOQ_GPU_SERVER": "lab",
+    "COLLOQ_GPU_STATUS": "none",
+    "COLLOQ_GPU_MEMORY_MB": None,
+}
+ON_DEMAND = """
+import _colloq_gpu_guard
+from _colloq_gpu_guard import demand, service
+asked, refusals = [], []
+def take_once():
+    asked.append(True)
+    if refusals: raise service.NoSlice(refusals.pop())
+    _colloq_gpu_guard.cap_mib = 3000
+demand.take_once = take_once
 """
 
 
@@ -130,10 +151,60 @@ def test_the_sitecustomize_that_ours_hides_still_runs(gpu):
     assert gpu.python("pass", **GUARDED | {"PYTHONPATH": path}).stdout == "theirs\n"
 
 
-def test_a_library_that_has_changed_still_imports(gpu):
-    gpu.write("torch.py", "VALUE = 1")
-    done = gpu.python("import torch; print(torch.VALUE)", **GUARDED)
+@pytest.mark.parametrize("module", FRAMEWORKS)
+def test_a_library_that_has_changed_still_imports(gpu, bare_python, module):
+    gpu.write(f"{module.replace('.', '/')}.py", "VALUE = 1")
+    done = gpu.python(f"import {module}; print({module}.VALUE)", bare_python, **GUARDED)
     assert done.stdout == "1\n" and done.stderr.count("only watched") == 1
+
+
+def test_the_start_imports_nothing_but_the_hooks(gpu, bare_python):
+    def modules(**variables):
+        return set(
+            gpu.python("import sys; print(*sys.modules)", bare_python, **variables).stdout.split()
+        )
+
+    ours = {
+        "sitecustomize",
+        "_colloq_gpu_guard",
+        "_colloq_gpu_guard.hooks",
+        "_colloq_gpu_guard.visible",
+    }
+    assert modules(**GUARDED) - modules() <= ours
+
+
+def test_a_platform_that_shows_only_the_slice_is_not_divided_again(driver, guarded):
+    driver.plug(Card(total_mib=6141))
+    assert (
+        guarded("print(fits(5500), fits(5660))", COLLOQ_GPU_CARD_MB="24564").stdout
+        == "True False\n"
+    )
+
+
+def test_accelerate_plans_for_the_slice(guarded):
+    done = guarded("""
+        import accelerate, torch
+        from accelerate.utils import get_max_memory
+        with accelerate.init_empty_weights():
+            model = torch.nn.Sequential(*(torch.nn.Linear(16384, 16384, bias=False) for _ in range(8)))
+        for budget in (None, {0: "20GiB", "cpu": "50GiB"}, {0: "3GiB", "cpu": "50GiB"}):
+            places = accelerate.infer_auto_device_map(model, budget)
+            print(list(places.values()).count(0), end=" ")
+    """)
+    # Of eight layers of 1 GiB. It keeps room for one more, which it moves in and out.
+    assert done.stdout == "4 4 2 " and done.stderr.count("colloq-gpu:") == 1
+
+
+def test_accelerate_takes_a_slice_only_for_a_card_and_does_not_hide_a_refusal(guarded):
+    source = """
+from accelerate.utils import get_max_memory
+get_max_memory({"cpu": "1GiB"})
+assert not asked
+refusals.append("Not now.")
+try: get_max_memory()
+except service.NoSlice: print(get_max_memory()[0] >> 20)
+"""
+    assert 2990 <= int(guarded(ON_DEMAND + source, **IN_A_SERVER).stdout) <= 3000
 
 
 # CatBoost links CUDA statically, so it cannot train here. This sees what its trainer is handed.
