@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # An editable install copies these, so it is made again when they change.
-COPIED := pyproject.toml site/colloq_gpu.pth
+COPIED := pyproject.toml site/colloq_gpu.pth $(shell find jupyter_ext/etc jupyter_ext/labextension -type f)
 
 .PHONY: demo test quick lint bench
 

@@ -4,7 +4,7 @@ import os
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from math import inf
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -16,7 +16,7 @@ from .formats import sending
 from .formats.sending import PathLike
 
 Record = dict[str, Any]
-Job = str | int | Record  # an id, a sweep's id, or a record
+Job = str | int | Record | list[Record]  # an id, a sweep's id, or records
 
 _NEWS_S = 1.0
 _FOLLOW_S = 0.2
@@ -29,10 +29,23 @@ def _id(job: Job) -> str:
     return text
 
 
+def _each(items: Iterable[Any]) -> list[Any]:
+    """So that `wait(jobs)` is as good as `wait(*jobs)`."""
+    return [one for item in items for one in (item if isinstance(item, list | tuple) else [item])]
+
+
+def _ids(jobs: Iterable[Any]) -> list[str]:
+    return list(map(_id, _each(jobs)))
+
+
 def _segment(text: str) -> str:
     if not text.strip():
         raise bad_input("An id or a name is empty.")
     return quote(text, safe="", errors="replace")
+
+
+def _plain(value: object) -> object:
+    return f"{value.total_seconds():f} s" if isinstance(value, timedelta) else value
 
 
 def _time(value: str | datetime | None) -> str | None:
@@ -74,7 +87,8 @@ class Client:
         `cpu`, `time`, `out`, `parameters` (a dict), `sweep` (a dict of lists), `reservation`,
         `pool`, `target`, `python`, `env` and `after` (a list of jobs).
         """
-        return self._records("jobs", "POST", "jobs", self._order(files, **options), repeatable=True)
+        order = self._order(files, **options, dry_run=False)
+        return self._records("jobs", "POST", "jobs", order, repeatable=True)
 
     def _rehearse(self, *files: PathLike, **options: Any) -> Record:
         order = self._order(files, dry_run=True, **options)
@@ -95,18 +109,18 @@ class Client:
         if isinstance(command, str):
             raise bad_input('Give the command as a list, like ["python", "train.py"].')
         options = {
-            **plain,
+            **{name: _plain(value) for name, value in plain.items()},
             "out": None if out is None else sending.full_path(out),
             "python": python and sending.named_python(python),
             "parameters": {n: sending.parameter(n, v) for n, v in (parameters or {}).items()},
-            "sweep": {n: [sending.parameter(n, v) for v in vs] for n, vs in (sweep or {}).items()},
-            "after": [_id(after)] if isinstance(after, str | int | dict) else list(map(_id, after)),
+            "sweep": {n: sending.sweep(n, values) for n, values in (sweep or {}).items()},
+            "after": _ids([after]),
         }
         return {
             "key": os.urandom(16).hex(),
             "sender": sending.sender(),
-            "files": sending.files(list(files)),
-            "command": [os.fspath(argument) for argument in command],
+            "files": sending.files(_each(files)),
+            "command": list(map(str, command)),
             "options": options,
         }
 
@@ -116,7 +130,7 @@ class Client:
 
     def jobs(self, *jobs: Job) -> list[Record]:
         """Those named. With none named: all that wait or run, and your latest that have ended."""
-        return self._look(list(map(_id, jobs)))[0]
+        return self._look(_ids(jobs))[0]
 
     def _look(self, ids: list[str], **query: float) -> tuple[list[Record], int]:
         records = []
@@ -128,7 +142,7 @@ class Client:
 
     def watch(self, *jobs: Job) -> Iterator[list[Record]]:
         """Yield the jobs' records at each change, and once a second, until all have ended."""
-        records, version = self._look(list(map(_id, jobs))) if jobs else ([], 0)
+        records, version = self._look(_ids(jobs)) if _each(jobs) else ([], 0)
         yield records
         while ids := [record["id"] for record in records if not State(record["state"]).ended]:
             news, version = self._look(ids, since=version, wait=_NEWS_S)
@@ -164,12 +178,16 @@ class Client:
 
     def cancel(self, *jobs: Job) -> list[Record]:
         """Stop the jobs, keeping their outputs so far. Returns once they have ended."""
-        body = {"ids": list(map(_id, jobs))}
+        body = {"ids": _ids(jobs)}
         return self.wait(*self._records("jobs", "POST", "jobs/cancel", body, repeatable=True))
 
     def resume(self, job: Job) -> list[Record]:
         """Send an ended job again under its id, or a sweep's points that did not succeed."""
-        return self._records("jobs", "POST", f"jobs/{_segment(_id(job))}/resume", {})
+        paths = {record["source"] for record in self.jobs(job)} - {None}
+        for path in paths.difference(there := set(filter(os.path.exists, paths))):
+            self._warn(f"{path} is gone, so the notebook runs as it was first sent.")
+        body = {"notebooks": {f["path"]: f["notebook"] for f in sending.files(sorted(there))}}
+        return self._records("jobs", "POST", f"jobs/{_segment(_id(job))}/resume", body)
 
     def cards(self) -> list[Record]:
         return self._records("cards", "GET", "cards")

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from io import BufferedRandom
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -17,6 +18,8 @@ from .core.units import counted
 from .formats import variables
 from .system.home import SHARED_SOCKET, Home, require_linux, socket_address
 from .system.processes import Process, our_program
+
+Content = bytes | BufferedRandom | None
 
 _ANSWER_S = 150
 _RETURN_S = 30  # for a service that has gone away to come back
@@ -46,6 +49,7 @@ class Connection:
         self._url = url or (None if home else os.environ.get("COLLOQ_GPU_URL", "").strip())
         self._token = (token or os.environ.get("COLLOQ_GPU_TOKEN", "")).strip() if self._url else ""
         self._warn = warn
+        self.patience_s: float = _RETURN_S
         self._home: Home | None = None  # set where we may start a private service
         self._socket = SHARED_SOCKET
         self._compared = self._reached = False
@@ -53,13 +57,19 @@ class Connection:
             raise bad_setting("COLLOQ_GPU_TOKEN is not a token. Paste it again.")
         if not self._url:
             require_linux()
-            if home or os.environ.get("COLLOQ_GPU_HOME") or not SHARED_SOCKET.parent.exists():
+            named = home or os.environ.get("COLLOQ_GPU_HOME")
+            if not home and (door := os.environ.get("COLLOQ_GPU_DOOR")):  # in a Jupyter server
+                self._socket = Path(door, "service.sock")
+                self._token = os.environ.get("COLLOQ_GPU_SERVER_TOKEN", "")
+            elif named or not SHARED_SOCKET.parent.exists():
                 self._home = Home.at(home) if home else Home.find(shared=False)
                 self._socket = self._home.socket
 
     def call(self, method: str, path: str, body: object = None, *, repeatable: bool = False) -> Any:
         """A call that is `repeatable`, as any GET is, outlasts a restart of the service."""
-        content = None if body is None else json.dumps(body).encode()
+        content: Content = None
+        if body is not None:
+            content = body if isinstance(body, BufferedRandom) else json.dumps(body).encode()
         give_up = None
         while True:
             try:
@@ -67,12 +77,16 @@ class Connection:
                     self._compare()
                 return self._send(method, path, content)
             except (_Absent, OSError, HTTPException) as error:
-                give_up = give_up or time.monotonic() + _RETURN_S
+                give_up = give_up or time.monotonic() + self.patience_s
                 safe = isinstance(error, _Absent) or repeatable or method == "GET"
                 if not (safe and (self._home or self._reached)) or time.monotonic() > give_up:
                     raise self._unreachable(error) from None
                 if not (self._home and isinstance(error, _Absent) and _start(self._home)):
                     time.sleep(_PAUSE_S)
+
+    def accept_any_settings(self) -> None:
+        """For a program that stays: it must not restart a service that commands are using."""
+        self._compared = True
 
     def shut_down(self) -> dict[str, int] | None:
         """What the service left, or None if none ran. This starts none and compares nothing."""
@@ -135,22 +149,33 @@ class Connection:
             f"COLLOQ_GPU_URL: {quoted(self._url)} is not an address like http://host:8340."
         )
 
-    def _send(self, method: str, path: str, content: bytes | None = None) -> Any:
+    def _send(self, method: str, path: str, content: Content = None) -> Any:
         http, prefix = self._open()
         headers = {"Content-Type": "application/json"}
         if self._token:
             headers["Authorization"] = f"Bearer {self._token}"
+        if isinstance(content, BufferedRandom):
+            headers = {**headers, "Content-Length": str(content.seek(0, os.SEEK_END))}
+            http.blocksize = 1 << 20
+            content.seek(0)
         with closing(http):
             try:
                 http.connect()
             except (OSError, UnicodeError) as error:
                 raise _Absent(getattr(error, "strerror", None) or error) from None
-            http.request(method, prefix + path, content, headers)
+            with suppress(BrokenPipeError, ConnectionResetError):  # refused early: read why
+                http.request(method, prefix + path, content, headers)
+            if isinstance(content, BufferedRandom) and http.sock:
+                http.sock.settimeout(None)  # unpacking takes as long as it takes
             response = http.getresponse()
             text = response.read()
         try:
             answer = json.loads(text)
-            refusal = Refusal(**answer["error"]) if response.status != 200 else None
+            refusal = (
+                Refusal(answer["error"]["code"], answer["error"]["message"])
+                if response.status != 200
+                else None
+            )
         except (ValueError, KeyError, TypeError):
             raise HTTPException(f"what answers is not colloq-gpu: HTTP {response.status}") from None
         self._reached = True

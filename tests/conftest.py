@@ -20,7 +20,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-pytest_plugins = ["tests.engines"]
+pytest_plugins = ["tests.engines", "tests.hubs"]
 
 
 @pytest.hookimpl(wrapper=True)

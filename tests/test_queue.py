@@ -40,6 +40,8 @@ def from_now(**delta):
         (["missing.py"], "bad_input", "Cannot read"),
         (["python", "train.py"], "bad_input", "put -- before"),
         (["--gpu-memroy", "6G"], "bad_input", "--gpu-memory"),
+        (["--sweep", "x=[1,2],[3]", "--", "true"], "bad_input", "cannot be a list"),
+        (["train.py", "--epochs", "3"], "bad_input", "-p epochs 3"),
         ([], "bad_input", "Name files"),
     ],
 )
@@ -233,3 +235,31 @@ def test_only_a_holders_own_running_or_coming_reservation_is_accepted(gpu):
         )
     gpu.kill_service()
     assert gpu.run("--reservation", ours["id"], "--", "true")["cards"] == ours["cards"]
+
+
+def test_a_value_that_would_be_lost_or_misread_gets_a_warning(gpu):
+    name = gpu.notebook("import os", "lr: float = 0.5\nn = int(n)", "print(lr, n, flag)")
+    values = "-p", "lr", 1, "-p", "n", 2, "-p", "flag", "false", "-p", "epoch", 3
+
+    warnings = gpu.command("submit", "--dry-run", name, *values).stderr.splitlines()
+
+    assert len(warnings) == 3
+    for said in (
+        "false reaches a notebook as text",
+        "cell 2 sets lr again",
+        "never mentions epoch",
+    ):
+        assert any(said in warning for warning in warnings)
+    assert "no shell" in gpu.command("submit", "--dry-run", gpu.job_file("true && true")).stderr
+
+
+def test_resume_runs_the_notebook_as_it_is_now(gpu):
+    job = gpu.run(gpu.notebook("1 / 0"), status=1)
+    gpu.notebook("print('mended')")
+
+    assert text_of(*gpu.wait(*gpu.json("resume", job["id"]))) == "mended\n"
+
+
+def test_a_lone_script_takes_hyphenated_flags_and_shows_its_output(gpu):
+    name = gpu.write("t.py", "import sys; print(sys.argv[1])")
+    assert gpu.command("run", name, "-p", "batch-size", 3).stdout.startswith("--batch-size=3\n")

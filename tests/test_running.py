@@ -99,7 +99,16 @@ def test_each_failure_has_its_reason_and_cell_and_keeps_the_outputs(gpu, source,
 
     assert (job["state"], job["reason"]) == ("failed", reason)
     assert "in cell 2" in job["message"] and said in job["message"]
+    assert "--existing" not in job["message"]
     assert text_of(job).startswith("so far\n") and "never" not in text_of(job)
+
+
+def test_a_shell_command_that_prompts_gets_no_input_and_the_log_has_the_traceback(gpu):
+    asks = "def ask(word):\n    !read answer || echo {word}\nask('nothing came')"
+    job = gpu.run(gpu.notebook(asks, "def inner(): 1 / 0\ninner()"), status=1)
+
+    log = gpu.command("logs", job["id"]).stdout
+    assert "nothing came" in log and "in inner()" in log and "\x1b" not in log
 
 
 def test_the_time_limit_covers_the_whole_job_and_cannot_be_ignored(gpu):

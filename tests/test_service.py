@@ -124,17 +124,18 @@ def test_the_python_client(gpu):
         client = colloq_gpu.Client()
         (job,) = client.run("a.ipynb", gpu_memory="2G", parameters={"sizes": [1, 2], "label": "1"})
         print(job["state"], job["slice_mib"], client.logs(job), end="")
-        (slow,) = client.submit(command=["sleep", "600"])
+        (slow,) = client.submit(command=["sleep", 600])
         try:
-            client.wait(slow, timeout=0)
+            client.wait([slow], timeout=0)
         except TimeoutError:
             print(client.cancel(slow)[0]["state"])
-        try:
-            client.submit("a.ipynb", gpus=9)
-        except colloq_gpu.Refusal as refusal:
-            print(refusal.code)
+        for options in ({"gpus": 9}, {"sweep": {"label": "adam"}}):
+            try:
+                client.submit("a.ipynb", **options)
+            except colloq_gpu.Refusal as refusal:
+                print(refusal.code)
     """)
-    assert done.stdout == "succeeded 2048 [1, 2] 1\ncancelled\ngpu_unavailable\n"
+    assert done.stdout == "succeeded 2048 [1, 2] 1\ncancelled\ngpu_unavailable\nbad_input\n"
 
 
 def test_off_linux_plan_works_and_the_rest_says_what_it_needs(gpu):
@@ -145,7 +146,9 @@ def test_off_linux_plan_works_and_the_rest_says_what_it_needs(gpu):
         return gpu.command("-c", source, *arguments, program=sys.executable, status=status)
 
     on_a_mac(
-        "plan", gpu.write("s.json", {"pools": [{"name": "A", "cards": 1}], "jobs": []}), status=0
+        "plan",
+        gpu.write("s.json", {"pools": [{"name": "A", "cards": 1, "memory": "8G"}], "jobs": []}),
+        status=0,
     )
     for command in ("cards", "serve", "demo"):
         assert "Linux only" in on_a_mac(command, status=2).stderr

@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -101,9 +102,12 @@ def _remedy(cause: str, program: str) -> str:
     return _NAMESPACES
 
 
-def has_cuda(python: str) -> bool:
-    """Whether it has a CUDA build of torch, TensorFlow or JAX, or CuPy. None is imported."""
+def has_cuda(python: str, inside: Sequence[str] = ()) -> bool:
+    """Whether it has a CUDA build of torch, TensorFlow or JAX, or CuPy. None is imported.
+
+    `inside` is the command that enters the image, for a Python that is in one.
+    """
     try:
-        return bool(pythons.ask(python, _FIND_CUDA))
+        return bool(pythons.ask(python, _FIND_CUDA, inside))
     except OSError:
         return False

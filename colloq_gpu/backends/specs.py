@@ -10,6 +10,12 @@ from . import containers, inside, walls
 
 # They describe the kernel that the sender was in, not the job's.
 _OF_ANOTHER_KERNEL = ("JPY_PARENT_PID", "JPY_SESSION_NAME", "MPLBACKEND")
+# `!command` gets a terminal of its own, on which a prompt would wait until the time limit.
+_NOTHING_TO_TYPE = (
+    "(lambda shell: hasattr(shell, 'system') and setattr(shell, 'system', "
+    "lambda line, run=shell.system: run('exec </dev/null; ' + line)))"
+    "(__import__('ipykernel.zmqshell').zmqshell)"
+)
 
 
 def build(
@@ -27,6 +33,7 @@ def build(
         argv = [
             *(work.python, "-m", "ipykernel_launcher", "-f", str(connection_file(scratch))),
             "--HistoryManager.enabled=False",  # its database would be locked by other jobs
+            f"--IPKernelApp.exec_lines={_NOTHING_TO_TYPE}",
         ]
     if work.walls:
         sandbox, variables = walls.describe(work, attempt, places)

@@ -21,7 +21,7 @@ _MODULES = {
     "env": "environments",
     "doctor": "doctor",
     "demo": "demo",
-    **dict.fromkeys(("serve", "shutdown", "token"), "admin"),
+    **dict.fromkeys(("serve", "shutdown", "backup", "signin", "token"), "admin"),
 }
 
 
@@ -32,7 +32,9 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             ctx.fail(f"There is no command {quoted(cmd_name)}.{did_you_mean(cmd_name, _MODULES)}")
-        command: click.Command = getattr(import_module(f".{_MODULES[cmd_name]}", __name__), cmd_name)
+        command: click.Command = getattr(
+            import_module(f".{_MODULES[cmd_name]}", __name__), cmd_name
+        )
         return command
 
 

@@ -1,22 +1,28 @@
-"""serve, shutdown and token."""
+"""serve, shutdown, backup, token and signin."""
 
 import os
+import sys
 from contextlib import suppress
+from pathlib import Path
 
 import click
 
 from ..client import Record, _segment
+from ..core.errors import bad_input
 from ..core.units import counted
-from ..system.home import SHARED_SOCKET, Home, require_linux
+from ..system.accounts import Account
+from ..system.home import SHARED_HOME, SHARED_SOCKET, Home, require_linux
 from .output import connect, json_option, show, tell
 
 
 @click.command()
-@click.option("--port", type=click.IntRange(0, 65535), metavar="N", help="Also listen on TCP.")
-@click.option("--host", default="127.0.0.1", show_default=True, help="The address for --port.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), metavar="N", help="Default: 8340, if it is free."
+)
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--private", is_flag=True, help="Serve only yourself, though you are root.")
 def serve(port: int | None, host: str, private: bool) -> None:
-    """Run the service in the foreground. Run by root, it serves every user of the machine."""
+    """Run the service and its console. Run by root, it serves every user of the machine."""
     require_linux()
     from ..service.service import Mode
     from ..web.server import Address, serve
@@ -25,11 +31,12 @@ def serve(port: int | None, host: str, private: bool) -> None:
     home = Home.find(shared=mode is Mode.SHARED)
 
     def ready(address: Address | None) -> None:
-        url = f" and http://{address.host}:{address.port}" if address else ""
-        tell(f"The {mode} service of {home.path} listens on {home.socket}{url}")
+        assert address
+        tell(f"The {mode} service of {home.path} listens on {home.socket} and {address.url}")
+        tell(f"To sign in to the console: colloq-gpu signin add {Account.ours().name}")
 
     try:
-        serve(home, mode, None if port is None else Address(host, port), ready)
+        serve(home, mode, Address(host, port), ready)
     finally:
         if home.socket == SHARED_SOCKET:  # while it is there, commands start no private service
             with suppress(OSError):
@@ -73,6 +80,44 @@ def add(name: str) -> None:
 @click.argument("name")
 @json_option
 def revoke(name: str) -> None:
-    """End all of NAME's tokens."""
+    """End all of NAME's tokens and sign-in links."""
     answer = connect()._call("DELETE", f"tokens/{_segment(name)}")
     show(answer, lambda done: print(f"Revoked {counted(done['revoked'], 'token')}."))
+
+
+@click.group()
+def signin() -> None:
+    """Links that sign people in to the console, where there is no JupyterHub."""
+
+
+signin.add_command(revoke)
+
+
+@signin.command("add")
+@click.argument("name", nargs=-1)
+@click.option("--list", "roster", type=Path, metavar="FILE", help="A class list: text or CSV.")
+@json_option
+def add_links(name: tuple[str, ...], roster: Path | None) -> None:
+    """Print a link for each person, as CSV."""
+    from ..formats.rosters import read
+    from ..formats.spreadsheets import to_csv
+
+    if not (names := [*name, *(read(roster) if roster else ())]):
+        raise bad_input("Name the people, or a class list with --list.")
+    links = connect()._records("links", "POST", "links", {"users": names})
+    show(
+        links,
+        lambda _: sys.stdout.write(to_csv(("name", "link"), (each.values() for each in links))),
+    )
+
+
+@click.command()
+@click.argument("file", type=Path, metavar="FILE.tar")
+@json_option
+def backup(file: Path) -> None:
+    """Copy the store, the settings and the competitions. It is safe while the service runs."""
+    require_linux()
+    from ..store.backup import write
+
+    write(Home.find(shared=os.geteuid() == 0 and SHARED_HOME.exists()), file)
+    show({"backup": str(file)}, lambda _: print(f"Wrote {file}."))

@@ -10,13 +10,17 @@ _CONDITIONS = {
     "drained": "drained: takes no new work",
     "silent": "not answering",
     "lost": "not answering",
+    "unreadable": "does not say what each process holds",
     "gone": "gone: the driver no longer lists it",
     "elsewhere": "managed by another colloq-gpu service",
 }
 
 
 def _holders(card: Record) -> str:
-    notes = [f"{holder['id']} {holder['name']} ({holder['user']})" for holder in card["holders"]]
+    notes = [
+        f"{holder['id']} {holder['name']} ({holder['user']})" if holder["id"] else "a server"
+        for holder in card["holders"]
+    ]
     if card["outside_mib"]:
         notes.append(f"{mib(card['outside_mib'])} held by other programs")
     if card["reserved_until"]:

@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import click
@@ -50,7 +51,11 @@ class _Sending(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         split = args.index("--") if "--" in args else len(args)
-        rest = super().parse_args(ctx, args[:split])
+        try:
+            rest = super().parse_args(ctx, args[:split])
+        except (click.NoSuchOption, click.BadOptionUsage) as error:
+            hint = "A file's own options are given like -p epochs 3, or after -- as a command."
+            ctx.fail(f"{error.format_message()} {hint}")
         ctx.params["command"] = args[split + 1 :]
         return rest
 
@@ -72,6 +77,11 @@ def _sweep(text: str) -> tuple[str, list[Typed]]:
     values = [Typed(value.strip()) for value in listed.split(",")]
     if not all(values):
         raise bad_input(f"--sweep {quoted(text)} lacks a value. Write it like lr=0.1,0.01.")
+    if any(sum(map(value.count, "[({")) != sum(map(value.count, "])}")) for value in values):
+        raise bad_input(
+            f"--sweep {quoted(text)} is split at every comma, so a value cannot be a list. Write "
+            "such a value another way, like 64x64, or use colloq_gpu.Client."
+        )
     return name.strip(), values
 
 
@@ -81,6 +91,10 @@ def _send(client: Client, files: tuple[str, ...], **options: Any) -> list[Record
     files = tuple("/dev/stdin" if file == "-" else file for file in files)
     options["parameters"] = _by_name("-p", [(n, Typed(v)) for n, v in options["parameters"]])
     options["sweep"] = _by_name("--sweep", [_sweep(text) for text in options["sweep"]])
+    given = chain(options["parameters"].values(), *options["sweep"].values())
+    if any(file.lower().endswith(".ipynb") for file in files):
+        for value in {"true", "false", "none"}.intersection(given):
+            tell(f"warning: {value} reaches a notebook as text, unlike {value.title()}.")
     if not options.pop("dry_run"):
         return client.submit(*files, **options)
     show(client._rehearse(*files, **options), lambda would: print(shlex.join(would["argv"])))
@@ -117,7 +131,7 @@ def follow(client: Client, jobs: list[Any], interrupts: list[int] | None = None)
     return client.cancel(*records)
 
 
-def _outcome(records: list[Record]) -> int:
+def outcome(records: list[Record]) -> int:
     show(records, progress.print_outcome)
     return 0 if all(record["state"] == "succeeded" for record in records) else 1
 
@@ -131,7 +145,10 @@ def run(**options: Any) -> int:
     """
     client = connect()
     with interrupts_noted() as interrupts:
-        return _outcome(follow(client, _send(client, **options), interrupts))
+        first, *others = records = follow(client, _send(client, **options), interrupts)
+    if not (others or first["source"] or wants_json()):  # a lone command's output is its result
+        sys.stdout.write(client.logs(first))
+    return outcome(records)
 
 
 @click.command(cls=_Sending)
@@ -154,7 +171,7 @@ def jobs(job: tuple[str, ...]) -> None:
 @json_option
 def wait(job: tuple[str, ...]) -> int:
     """Wait for jobs to end. Ctrl-C leaves them running."""
-    return _outcome(follow(connect(), list(job)))
+    return outcome(follow(connect(), list(job)))
 
 
 @click.command()

@@ -37,7 +37,7 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
-def show(value: Any, for_people: Callable[[Any], None]) -> None:
+def show(value: Any, for_people: Callable[[Any], object]) -> None:
     (print_json if wants_json() else for_people)(value)
 
 

@@ -2,7 +2,6 @@
 
 import shutil
 from collections import Counter, defaultdict
-from itertools import groupby
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -21,13 +20,15 @@ def _lanes(row: Row) -> list[str]:
     return [f"{row['pool']}:{index}" for index in row["cards"]] or [f"{row['pool']}:CPU"]
 
 
-def _cells(row: Row) -> list[Cell]:
+def _cells(rows: list[Row]) -> list[Cell]:
+    """One line for jobs that differ only in their card."""
+    row, who = rows[0], [len(rows), rows[0]["name"], rows[0]["user"]]
     if row["start_s"] is None:
-        return [row["name"], row["user"], "", "", "never", "", row["message"]]
+        return [*who, "", "", "never", "", row["reason"]]
+    lanes = sorted({lane for each in rows for lane in _lanes(each)})
+    where = " ".join(lanes) if len(lanes) <= 4 else counted(len(lanes), "card")
     size = mib(row["slice_mib"]) if row["cards"] else ""
-    note = row["message"] if row["reason"] or not row["message"] else f"At first: {row['message']}"
-    times = span(row["start_s"]), span(row["end_s"])
-    return [row["name"], row["user"], " ".join(_lanes(row)), size, *times, note]
+    return [*who, where, size, span(row["start_s"]), span(row["end_s"]), row["reason"]]
 
 
 def _print_timeline(ran: list[Row], last_s: float) -> None:
@@ -56,9 +57,13 @@ def _print_timeline(ran: list[Row], last_s: float) -> None:
 
 
 def _print(rows: list[Row]) -> None:
-    alike = [(len(list(copies)), cells) for cells, copies in groupby(map(_cells, rows))]
-    headings = ("Jobs", "Name", "User", "Where", "Slice", "Start", "End", "Note")
-    print_table(headings, ([count, *cells] for count, cells in alike))
+    alike: dict[object, list[Row]] = defaultdict(list)
+    for row in rows:
+        alike[tuple(value for key, value in row.items() if key != "cards")].append(row)
+    headings = ("Jobs", "Name", "User", "Where", "Slice", "Start", "End", "Reason")
+    print_table(headings, map(_cells, alike.values()))
+    for name, message in dict.fromkeys((r["name"], r["message"]) for r in rows if r["message"]):
+        print(plain(f"{name}: {message}"))
     if ran := [row for row in rows if row["start_s"] is not None]:
         last_s = max(row["end_s"] for row in ran)
         print("\nJobs on each card, over time:")

@@ -1,12 +1,14 @@
 """Jobs for people to read: a table, redrawn live on a terminal, and a line per change elsewhere."""
 
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Any
 
 from ..client import Record
+from ..core.units import span
 from .output import Cell, console, mib, plain, print_table, table, when
 
 _HEADINGS = ("Job", "Name", "User", "State", "Where", "GPU memory", "Note")
@@ -30,10 +32,32 @@ def _memory(job: Record) -> str:
 
 
 def _note(job: Record) -> str:
+    """Short, for a table. `_explanations` has the sentences."""
     if job["state"] == "running":
-        return f"Cell {job['cell']} of {job['cells']}." if job["cell"] else ""
-    eta = f"ETA {when(job['eta'])}. " if job["eta"] else ""
-    return eta + (job["message"] or job["reason"] or "")
+        return f"cell {job['cell']} of {job['cells']}" if job["cell"] else ""
+    if job["eta"]:
+        return f"{'starts by' if job['eta_basis'] == 'limits' else 'ETA'} {when(job['eta'])}"
+    if job.get("score") is not None:
+        return f"score {job['score']:.6g}" + (", late" if job["late"] else "")
+    if job["state"] == "succeeded":
+        return f"in {span(_seconds(job['ended_at']) - _seconds(job['started_at']))}"
+    return job["reason"] or ""
+
+
+def _seconds(iso: str) -> float:
+    return datetime.fromisoformat(iso).timestamp()
+
+
+def _explanations(jobs: list[Record]) -> list[str]:
+    """Why jobs wait or failed, once for all that share a reason."""
+    sharing: dict[str, list[str]] = defaultdict(list)
+    for job in jobs:
+        if job["reason"] and job["message"]:
+            sharing[job["message"]].append(job["id"])
+    return [
+        plain(f"Job {ids[0]}{f' and {len(ids) - 1} more' if ids[1:] else ''}: {message}")
+        for message, ids in sharing.items()
+    ]
 
 
 def _rows(jobs: list[Record]) -> list[list[Cell]]:
@@ -68,7 +92,7 @@ def print_jobs(jobs: list[Record]) -> None:
         print("There are no jobs.")
         return
     print_table(*_columns(jobs))
-    print(_tally(jobs))
+    print(_tally(jobs), *_explanations(jobs), sep="\n")
     for sweep in dict.fromkeys(job["sweep"] for job in jobs if job["sweep"]):
         print(f"The id {sweep} stands for all the points of its sweep.")
 
@@ -93,8 +117,12 @@ def following() -> Iterator[Callable[[list[Record]], None]]:
     with Live(console=screen, transient=True, auto_refresh=False, vertical_overflow="crop") as live:
 
         def redraw(jobs: list[Record]) -> None:
-            shown = sorted(jobs, key=lambda job: _LIVE_ORDER.index(job["state"]))[: screen.height]
-            live.update(Group(_tally(jobs), table(*_columns(shown))), refresh=True)
+            shown = sorted(jobs, key=lambda job: _LIVE_ORDER.index(job["state"]))
+            notes = _explanations(shown)[:3]
+            room = screen.height - 4 - sum(len(note) // screen.width + 1 for note in notes)
+            live.update(
+                Group(_tally(jobs), table(*_columns(shown[: max(3, room)])), *notes), refresh=True
+            )
 
         yield redraw
 
@@ -109,5 +137,6 @@ class _Lines:
             if self._said.get(job["id"]) != news:
                 self._said[job["id"]] = news
                 where = _where(job) + (", simulated" if job["simulated"] else "")
-                line = f"Job {job['id']} ({job['name']}): {job['state']} [{where}] {_note(job)}"
-                print(plain(line.replace(" [] ", " ").rstrip()), file=sys.stderr, flush=True)
+                line = f"Job {job['id']} ({job['name']}): {job['state']} [{where}]"
+                line += f" {job['message']}" if job["reason"] and job["message"] else ""
+                print(plain(line.replace(" []", "")), file=sys.stderr, flush=True)

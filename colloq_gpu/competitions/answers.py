@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import quoted
+from ..core.errors import N_, quoted
 from ..formats.competition import CUSTOM, Rules
 from . import cells, tables
-from .flaws import N_, Flaw
+from .flaws import Flaw
 from .solution import BY_LABEL, Columns, Solution, is_grade
 from .tables import Table
 

@@ -1,10 +1,9 @@
 """Who stands where. No I/O and no clock."""
 
-import csv
-import io
-import re
 from collections.abc import Iterable
 from typing import NamedTuple
+
+from ..formats import spreadsheets
 
 
 class Scored(NamedTuple):
@@ -61,20 +60,5 @@ def rank(
     return places
 
 
-def _as_text(name: str) -> str:
-    """A spreadsheet would run `=1+1`, and make a number of `007` and a date of `mar1`."""
-    # Where it splits at semicolons or tabs, a cell may also start in the middle of a name.
-    name = re.sub(r"([;\t\r\n])(?=[ \"]{0,200}[-=+@])", r"\1'", name)
-    months = "jan|feb|mar|apr|may|jun|jul|aug|sept?|oct|nov|dec"
-    converted = re.fullmatch(rf"true|false|({months})[-/ ]?[0-9]+", name, re.IGNORECASE)
-    return name if name[:1].isalpha() and not converted else f"'{name}"
-
-
 def to_csv(places: Iterable[Place]) -> str:
-    """Excel reads names beyond ASCII only if this is encoded as `utf-8-sig`."""
-    out = io.StringIO()
-    writer = csv.writer(out)
-    writer.writerow(Place._fields)
-    for place in places:
-        writer.writerow([place.place, _as_text(place.user), *place[2:-1], int(place.baseline)])
-    return out.getvalue()
+    return spreadsheets.to_csv(Place._fields, ([*p[:-1], int(p.baseline)] for p in places))

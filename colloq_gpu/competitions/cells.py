@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Collection
 from decimal import Decimal
 
-from ..core.errors import quoted
-from .flaws import N_, Flaw
+from ..core.errors import N_, quoted
+from .flaws import Flaw
 from .tables import Table, folded
 
 Key = Callable[[str], str]

@@ -13,9 +13,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..core.errors import Refusal, quoted
+from ..core.errors import N_, Refusal, quoted
 from ..formats.text import MB, read_text
-from .flaws import N_, Flaw, metric_failed
+from .flaws import Flaw, metric_failed
 from .solution import Columns, Solution
 
 FILE = "metric.py"

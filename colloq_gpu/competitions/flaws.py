@@ -2,27 +2,20 @@
 
 from typing import Any
 
-from ..core.errors import Refusal
+from ..core.errors import Refusal, Worded
 
 # The values that a notebook cannot choose, and that tell nothing of the test.
 _HARMLESS = ("file", "wanted", "limit")
 
 
-def N_(template: str) -> str:
-    """Marks a message for `pybabel extract`. It is translated when it is shown."""
-    return template
-
-
-class Flaw(Refusal):
+class Flaw(Worded):
     """In the answers it is the student's to mend. Whoever reads the solution changes the code."""
 
     def __init__(self, template: str, **values: str | int) -> None:
-        super().__init__("bad_answers", template.format(**values))
-        self.template = template
-        self.values = values
+        super().__init__("bad_answers", template, **values)
 
     @property
-    def veiled(self) -> dict[str, str | int]:
+    def veiled(self) -> dict[str, object]:
         """The values for a run on hidden files, which could copy those into its answers."""
         return {key: value if key in _HARMLESS else "…" for key, value in self.values.items()}
 

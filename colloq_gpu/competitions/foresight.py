@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from .flaws import N_
+from ..core.errors import N_
 
 MOST_WARNINGS = 50
 

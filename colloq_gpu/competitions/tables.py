@@ -10,9 +10,9 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from ..core.errors import Refusal, quoted
+from ..core.errors import N_, Refusal, quoted
 from ..formats.text import MB, decode, in_units
-from .flaws import N_, Flaw
+from .flaws import Flaw
 
 MOST_BYTES = 64 * MB
 MOST_ROWS = 2_000_000

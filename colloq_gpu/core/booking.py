@@ -8,10 +8,22 @@ from typing import NamedTuple
 
 from .cards import Card, Condition, Role
 from .claims import Grant
-from .errors import Refusal, quoted
+from .errors import N_, Refusal, Worded, quoted
 from .ledger import Ledger
 from .reservations import Reservation
 from .units import counted
+
+_IN_THE_PAST = N_(
+    "It starts in the past, at {start}. The first window that fits is {first} to {last}."
+)
+_CLASHES = N_(
+    "It clashes with the reservation for {holder} ({cards} of the cards in {pool}), {start} to "
+    "{end}. The first window that fits is {first} to {last}."
+)
+_RUNS_INTO = N_(
+    "It clashes with the reservation for {holder}, so it can run until {start} at the latest."
+)
+_PASSING = (Condition.READY, Condition.SILENT, Condition.UNREADABLE)
 
 
 class Wish(NamedTuple):
@@ -43,12 +55,8 @@ def choose_cards(
             f"{where} {counted(wish.cards, 'working card')}{kind} to reserve. "
             "See `colloq-gpu cards`."
         )
-    if wish.start < now:
-        trouble = f"It starts in the past, at {moment(wish.start)}."
-    elif cards := _pick(ledger, candidates, wish):
+    if wish.start >= now and (cards := _pick(ledger, candidates, wish)):
         return cards
-    else:
-        trouble = _clash(_others(ledger, candidates, wish.start, wish.end), moment)
     length = wish.end - wish.start
     earliest = max(now, wish.start)
     ends = sorted(r.end for r in ledger.reservations.values() if r.end > earliest)
@@ -57,9 +65,11 @@ def choose_cards(
         for start in (earliest, *ends)
         if _pick(ledger, candidates, wish._replace(start=start, end=start + length))
     )
-    raise bad_reservation(
-        f"{trouble} The first window that fits is {moment(start)} to {moment(start + length)}."
-    )
+    window = {"first": moment(start), "last": moment(start + length)}
+    if wish.start < now:
+        raise Worded("bad_reservation", _IN_THE_PAST, start=moment(wish.start), **window)
+    clash = _clash(_others(ledger, candidates, wish.start, wish.end)[0], moment)
+    raise Worded("bad_reservation", _CLASHES, **clash, **window)
 
 
 def extended(
@@ -76,9 +86,7 @@ def extended(
         candidates = _candidates(ledger, booked.pool, booked.model)
         if cards := _pick(replace(ledger, reservations=others), candidates, wish):
             return replace(booked, end=end, cards=tuple(card.uuid for card in cards))
-    raise bad_reservation(
-        f"{_clash(clashes, moment)} It can run until {moment(clashes[0].start)} at the latest."
-    )
+    raise Worded("bad_reservation", _RUNS_INTO, **_clash(clashes[0], moment))
 
 
 def in_the_way(ledger: Ledger, booked: Reservation) -> list[Grant]:
@@ -109,7 +117,7 @@ def replace_lost_cards(ledger: Ledger, now: float) -> Iterator[Reservation]:
 
 
 def _bookable(card: Card) -> bool:
-    return card.role is Role.OPEN and card.condition in (Condition.READY, Condition.SILENT)
+    return card.role is Role.OPEN and card.condition in _PASSING
 
 
 def _candidates(ledger: Ledger, pool: str | None, model: str | None) -> list[Card]:
@@ -141,10 +149,6 @@ def _pick(ledger: Ledger, candidates: list[Card], wish: Wish) -> list[Card]:
     return min(enough, key=lambda cards: busy_until[cards[-1].uuid], default=[])
 
 
-def _clash(clashes: list[Reservation], moment: Callable[[float], str]) -> str:
-    first = clashes[0]
-    more = f", and {len(clashes) - 1} more" if len(clashes) > 1 else ""
-    return (
-        f"It clashes with the reservation of {counted(len(first.cards), 'card')} in {first.pool} "
-        f"for {first.holder}, {moment(first.start)} to {moment(first.end)}{more}."
-    )
+def _clash(other: Reservation, moment: Callable[[float], str]) -> dict[str, object]:
+    times = {"start": moment(other.start), "end": moment(other.end)}
+    return {"cards": len(other.cards), "pool": other.pool, "holder": other.holder, **times}

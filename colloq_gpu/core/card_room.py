@@ -75,10 +75,12 @@ class CardRoom:
                     bookings[uuid] += (reservation,)
         kinds: dict[object, _Kind] = {}
         shelves: dict[object, _Shelf] = {}
+        named = {key.terms.need.card for lines in ledger.lines.values() for key in lines}
         for uuid, card in ledger.cards.items():
             if card.condition is not Condition.READY or uuid in closed:
                 continue
-            alike = (card.pool, card.model, card.memory_mib, card.runs_per_card, card.role)
+            traits = card.pool, card.model, card.memory_mib, card.runs_per_card, card.role
+            alike = uuid if uuid in named else traits
             kind = kinds.setdefault(alike, _Kind(card, []))
             key = (alike, *(booking.id for booking in bookings[uuid]))
             if key not in shelves:

@@ -21,6 +21,7 @@ class Condition(StrEnum):
     DRAINED = "drained"
     SILENT = "silent"  # its last reading failed, or is late
     LOST = "lost"  # silent for so long that its holders are put back
+    UNREADABLE = "unreadable"  # it does not say what a person's kernels hold
     GONE = "gone"  # no longer listed by the driver
     ELSEWHERE = "elsewhere"  # another service on this machine manages it
 

@@ -38,19 +38,27 @@ class Need(NamedTuple):
     cpus: int = 0
     ram_mib: int = 0
     role: Role = Role.OPEN
+    card: str | None = None  # the one card that a running kernel can see
+    counted: bool = True  # else its CPUs and RAM are only limits, and set nothing aside
 
     @property
     def counted_cpus(self) -> int:
-        return self.cpus or (0 if self.cards else 1)
+        return (self.cpus or (0 if self.cards else 1)) * self.counted
+
+    @property
+    def counted_ram_mib(self) -> int:
+        return self.ram_mib * self.counted
 
     def fits(self, host: Host) -> bool:
         """Whether the host would have the CPUs and RAM if it ran nothing else."""
-        return self.counted_cpus <= (host.cpus or inf) and self.ram_mib <= (host.ram_mib or inf)
+        enough_cpus = self.counted_cpus <= (host.cpus or inf)
+        return enough_cpus and self.counted_ram_mib <= (host.ram_mib or inf)
 
     def size_on(self, card: Card) -> int | None:
         """How much of `card` this would be promised, or None if the card does not suit."""
         suits = (
             card.role is self.role
+            and self.card in (None, card.uuid)
             and self.pool in (None, card.pool)
             and card.is_model(self.models)
             and -(-(card.memory_mib or 0) // GIB) >= self.least_card_gib

@@ -5,11 +5,20 @@ from collections.abc import Callable, Iterable
 
 from .cards import Card, Condition, Pool, Role
 from .claims import Claim, Need, Terms
-from .errors import Refusal, bad_input, did_you_mean, quoted
+from .errors import N_, Refusal, Worded, bad_input, did_you_mean, quoted
 from .ledger import Ledger
 from .units import counted, span
 
 _WAYS_OUT = "Run on the CPU with --cpu, or try simulated cards with COLLOQ_GPU_SIMULATE=2x24G."
+_NO_CARD_IN_ROLE = {
+    Role.OPEN: N_(
+        "No GPU is available: every card is given to submissions. Ask the admin, or use --cpu."
+    ),
+    Role.SUBMISSIONS: N_(
+        "This competition runs on a GPU, and no card is given to submissions. The teacher can give "
+        "one (`colloq-gpu cards give 0`), or turn the competition's GPU off."
+    ),
+}
 
 
 def find_pool(pools: Iterable[Pool], name_or_id: str | int) -> str:
@@ -59,6 +68,8 @@ def check(ledger: Ledger, user: str, terms: Terms, no_cards: str = "no pool has 
 
 def _suitable(ledger: Ledger, need: Need, no_cards: str) -> dict[Card, int]:
     listed = [card for card in ledger.cards.values() if card.condition is not Condition.GONE]
+    if not listed and need.role is Role.SUBMISSIONS:
+        raise Worded("gpu_unavailable", _NO_CARD_IN_ROLE[need.role])
     if not (cards := [card for card in listed if need.pool in (None, card.pool)]):
         cause = f"the pool {need.pool} has no card" if listed else no_cards
         raise _unavailable(f"No GPU is available: {cause}. {_WAYS_OUT}")
@@ -68,10 +79,7 @@ def _suitable(ledger: Ledger, need: Need, no_cards: str) -> dict[Card, int]:
             f"Use that service, or stop it with `colloq-gpu shutdown`. {_WAYS_OUT}"
         )
     if not (cards := [card for card in cards if card.role is need.role]):
-        cause = "every card is" if need.role is Role.OPEN else "no card is"
-        raise _unavailable(
-            f"No GPU is available: {cause} given to submissions. Ask the admin, or use --cpu."
-        )
+        raise Worded("gpu_unavailable", _NO_CARD_IN_ROLE[need.role])
     models = sorted({card.model for card in cards})
     if not (cards := [card for card in cards if card.is_model(need.models)]):
         raise _unavailable(

@@ -18,6 +18,20 @@ class Refusal(Exception):
         return {"error": {"code": self.code, "message": self.message}}
 
 
+class Worded(Refusal):
+    """A refusal that keeps its template, so that a page can show it in the reader's language."""
+
+    def __init__(self, code: str, template: str, **values: object) -> None:
+        super().__init__(code, template.format(**values))
+        self.template = template
+        self.values = values
+
+
+def N_(template: str) -> str:
+    """Marks a message for the catalogue. It is translated when it is shown."""
+    return template
+
+
 def bad_input(message: str) -> Refusal:
     return Refusal("bad_input", message)
 

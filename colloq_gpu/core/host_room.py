@@ -22,7 +22,7 @@ class HostRoom:
         return 1 - self._cpus / self.host.cpus if self.host.cpus else 0
 
     def obstacle(self, need: Need, deadline: float, *, may_use_kept: bool) -> Reason | None:
-        cpus, ram = need.counted_cpus, need.ram_mib
+        cpus, ram = need.counted_cpus, need.counted_ram_mib
         if cpus and cpus > self._cpus:
             return because(Wait.CPUS_FULL, cpus=cpus, free=max(0, self._cpus))
         if ram and ram > self._ram:
@@ -33,7 +33,7 @@ class HostRoom:
         return because(Wait.ROOM_KEPT, until=self.kept_until)
 
     def take(self, need: Need, deadline: float) -> None:
-        cpus, ram = need.counted_cpus, need.ram_mib
+        cpus, ram = need.counted_cpus, need.counted_ram_mib
         self._cpus -= cpus
         self._ram -= ram
         if cpus or ram:
@@ -48,7 +48,7 @@ class HostRoom:
         for time, freed_cpus, freed_ram in sorted(self._endings):
             cpus += freed_cpus
             ram += freed_ram
-            if need.counted_cpus <= cpus and need.ram_mib <= ram:
+            if need.counted_cpus <= cpus and need.counted_ram_mib <= ram:
                 return time
         return None
 
@@ -56,4 +56,4 @@ class HostRoom:
         ended = [ending for ending in self._endings if ending[0] <= until]
         self.kept_until = until
         self._spare_cpus = self._cpus + sum(cpus for _, cpus, _ in ended) - need.counted_cpus
-        self._spare_ram = self._ram + sum(ram for _, _, ram in ended) - need.ram_mib
+        self._spare_ram = self._ram + sum(ram for _, _, ram in ended) - need.counted_ram_mib

@@ -26,6 +26,7 @@ _by_order = attrgetter("order")
 @dataclass(frozen=True, slots=True)
 class Policy:
     pack: bool = False
+    paused: bool = False
     # Ceilings on GPU memory held at once, by name. The name "*" stands for everyone else.
     user_ceilings: Mapping[str, int] = field(default_factory=dict)
     target_ceilings: Mapping[str, int] = field(default_factory=dict)

@@ -15,6 +15,27 @@ BLIND_S = 12.0
 _CROWD_MEMORY_S = 5.0
 # torch rounds its figures to 10 MiB, and its requests up to as much as 20.
 _ROUNDING_MIB = 40
+_TRACE_STEPS = 400
+
+
+@dataclass(slots=True)
+class Trace:
+    """Use over time, in a bounded number of even steps. Each keeps its highest sample."""
+
+    step_s: float = 0.25
+    mib: list[int | None] = field(default_factory=list)
+
+    def add(self, since_start_s: float, used_mib: int | None) -> None:
+        while since_start_s >= self.step_s * _TRACE_STEPS:
+            pairs = (self.mib[i : i + 2] for i in range(0, len(self.mib), 2))
+            self.step_s, self.mib = self.step_s * 2, [_highest(pair) for pair in pairs]
+        step = int(max(0, since_start_s) / self.step_s)
+        self.mib += [None] * (step + 1 - len(self.mib))
+        self.mib[step] = _highest([self.mib[step], used_mib])
+
+
+def _highest(samples: list[int | None]) -> int | None:
+    return max((mib for mib in samples if mib is not None), default=None)
 
 
 @dataclass(slots=True)
@@ -23,6 +44,7 @@ class Conduct:
 
     shares: dict[str, Share]
     peak_mib: int | None = None
+    trace: Trace = field(default_factory=Trace)
     _used: dict[str, int | None] = field(default_factory=dict)
     _strikes: Counter[str] = field(default_factory=Counter)
     _blind_since: dict[str, float] = field(default_factory=dict)

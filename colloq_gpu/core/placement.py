@@ -49,6 +49,8 @@ class Placement:
 
     def place(self, claim: Claim, *, goes_first: bool) -> Grant | Reason:
         """Take room for `claim`. Or say why not, and keep room for it if it is first to wait."""
+        if self._policy.paused:
+            return because(Wait.PAUSED)
         bucket = claim.terms.bucket
         if bucket and self._in_bucket[claim.user, bucket.name] >= bucket.most:
             return because(Wait.BUCKET_FULL, most=bucket.most)

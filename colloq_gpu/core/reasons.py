@@ -20,6 +20,7 @@ class Wait(StrEnum):
     BUCKET_FULL = "bucket_full"
     NOT_BEFORE = "not_before"
     AFTER = "after"
+    PAUSED = "paused"
 
 
 class End(StrEnum):
@@ -38,6 +39,9 @@ class End(StrEnum):
     RUNNER_DIED = "runner_died"
     NO_OUTPUT_FILE = "no_output_file"
     DISK_FULL = "disk_full"
+    BAD_ANSWERS = "bad_answers"
+    METRIC_FAILED = "metric_failed"
+    IDLE = "idle"
     EXPIRED = "expired"
     NO_ROOM_NOW = "no_room_now"
     # These two put the claim back in the queue, unless they keep happening.
@@ -45,9 +49,23 @@ class End(StrEnum):
     NEVER_LAUNCHED = "never_launched"
 
 
+class Note(StrEnum):
+    """What a person in Jupyter is told."""
+
+    SLICES_FREE = "slices_free"
+    FULL_HOUSE = "full_house"
+    NO_SLICES = "no_slices"
+    TERMS = "terms"
+    IN_LINE = "in_line"
+    ENDING_SOON = "ending_soon"
+    KERNEL_STOPPED = "kernel_stopped"
+    EXTENDED = "extended"
+    RELEASE = "release"
+
+
 @dataclass(frozen=True, slots=True)
 class Reason:
-    code: Wait | End
+    code: Wait | End | Note
     values: Mapping[str, Any] = field(default_factory=dict)
 
     def adding(self, **values: Any) -> "Reason":
@@ -63,5 +81,5 @@ class Reason:
         return cls(End(values.pop("code")), values)
 
 
-def because(code: Wait | End, **values: Any) -> Reason:
+def because(code: Wait | End | Note, **values: Any) -> Reason:
     return Reason(code, values)

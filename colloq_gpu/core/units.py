@@ -1,5 +1,6 @@
 """Sizes, spans and moments, as people read them."""
 
+from collections.abc import Callable
 from datetime import datetime, tzinfo
 
 GIB = 1024
@@ -8,23 +9,35 @@ HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 
 
-def span(seconds: float) -> str:
-    """The two largest units, rounded down. The result is also a valid `--time`."""
+def span(seconds: float, _: Callable[[str], str] = str) -> str:
+    """The two largest units, rounded down. Untranslated, it is also a valid `--time`."""
     if 0 < seconds < 1:
-        return f"{seconds:.2g} s"
+        return _("{n} s").format(n=f"{seconds:.2g}")
     rest = max(0, int(seconds))
     parts: list[str] = []
-    for length, name in ((DAY, "d"), (HOUR, "h"), (MINUTE, "min"), (1, "s")):
+    for length, name in (
+        (DAY, _("{n} d")),
+        (HOUR, _("{n} h")),
+        (MINUTE, _("{n} min")),
+        (1, _("{n} s")),
+    ):
         count, rest = divmod(rest, length)
         if count or parts:
-            parts.append(f"{count} {name}" if count else "")
-    return " ".join(filter(None, parts[:2])) or "0 s"
+            parts.append(name.format(n=count) if count else "")
+    return " ".join(filter(None, parts[:2])) or _("{n} s").format(n=0)
 
 
 def moment(time: float, zone: tzinfo | None) -> str:
     """A time for a sentence. No zone means this machine's."""
     local = datetime.fromtimestamp(time).astimezone(zone)
     return local.strftime("%Y-%m-%d %H:%M:%S %Z" if local.second else "%Y-%m-%d %H:%M %Z")
+
+
+def clock(time: float, zone: tzinfo | None, now: float) -> str:
+    """The time of day, with its date unless that is today, and its seconds if it is near."""
+    local, today = (datetime.fromtimestamp(t).astimezone(zone) for t in (time, now))
+    hour = "%H:%M:%S" if abs(time - now) < 5 * MINUTE else "%H:%M"
+    return local.strftime(hour if local.date() == today.date() else f"%Y-%m-%d {hour}")
 
 
 def iso(time: float | None, zone: tzinfo | None) -> str | None:

@@ -119,7 +119,7 @@ class Resources(_Part):
 
 
 def _bucket(value: object) -> object:
-    return {"bucketMax": value} if isinstance(value, int) else value
+    return {"bucketMax": value} if isinstance(value, int | float | str) else value
 
 
 class Simultaneous(Camel):
@@ -248,6 +248,11 @@ def parse(text: str, name: str) -> tuple[JobFile, list[str]]:
     job = validated(JobFile, lenient_json(text, name), name)
     warnings = [f"{name}: {key} has no effect here." for key in job.unused()]
     resources, docker = job.request.resources, job.request.docker
+    if operators := {"&&", "||", "|", ">", ">>", "<", ";", "&"}.intersection(docker.command):
+        warnings.append(
+            f"{name}: no shell runs the command, so {min(operators)} is only an argument. "
+            'For a shell, write ["sh", "-c", "..."].'
+        )
     if docker.storage and not docker.image:
         warnings.append(f"{name}: request.docker.storage has no effect without an image.")
     if not resources.gpus and (resources.gpu_model or resources.gpu_memory_gb):

@@ -4,11 +4,11 @@ import json
 import keyword
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import bad_input, quoted
+from ..core.errors import N_, Worded, bad_input, quoted
 from .text import MB, in_units, read_text
 
 MOST_FILE_BYTES = 100 * MB
@@ -25,26 +25,29 @@ _KERNELSPEC = {"name": "python3", "display_name": "Python 3", "language": "pytho
 
 
 def read(path: Path) -> Notebook:
-    text = read_text(path, MOST_FILE_BYTES)
+    return parse(read_text(path, MOST_FILE_BYTES), path.name)
+
+
+def parse(text: str, name: str) -> Notebook:
     try:
         found = json.loads(text, parse_constant=lambda _: None)
     except (ValueError, RecursionError) as error:
-        raise bad_input(f"{path.name} is not a notebook: {_diagnose(text, error)}") from None
+        raise Worded("bad_input", _diagnose(text, error), name=name, error=error) from None
     if isinstance(found, dict) and "worksheets" in found:
-        found = _upgraded(text, path.name)
-    return clean(found, path.name)
+        found = _upgraded(text, name)
+    return clean(found, name)
 
 
 def _diagnose(text: str, error: Exception) -> str:
     if not text.strip():
-        return "it is empty."
+        return N_("{name} is not a notebook: it is empty.")
     if isinstance(error, RecursionError):
-        return "it is nested too deeply."
+        return N_("{name} is not a notebook: it is nested too deeply.")
     if text.lstrip().startswith("<"):
-        return "it is a web page. Download the raw .ipynb file."
+        return N_("{name} is not a notebook: it is a web page. Download the raw .ipynb file.")
     if "\n<<<<<<< " in text:
-        return "it has git's conflict marks. Resolve the merge first."
-    return f"its JSON is broken ({error}). Save it again from Jupyter."
+        return N_("{name} is not a notebook: it has git's conflict marks. Resolve the merge first.")
+    return N_("{name} is not a notebook: its JSON is broken ({error}). Save it again from Jupyter.")
 
 
 def _upgraded(text: str, name: str) -> object:
@@ -58,7 +61,9 @@ def _upgraded(text: str, name: str) -> object:
 
 def clean(found: object, name: str) -> Notebook:
     if not isinstance(found, dict) or not isinstance(cells := found.get("cells"), list):
-        raise bad_input(f"{name} is not a notebook: it has no list of cells.")
+        raise Worded(
+            "bad_input", N_("{name} is not a notebook: it has no list of cells."), name=name
+        )
     if len(cells) > MOST_CELLS:
         raise bad_input(f"{name} has more than {MOST_CELLS} cells, which is the limit.")
     stale = ("widgets", "language_info", "papermill", "orig_nbformat", "orig_nbformat_minor")
@@ -154,3 +159,21 @@ def inject(notebook: Notebook, parameters: Mapping[str, object]) -> int | None:
     cells[index : index + bool(earlier)] = [_clean_cell(cell, "the parameters")]
     _give_ids(cells)
     return None if earlier else index
+
+
+def unheeded(notebook: Notebook, names: Iterable[str]) -> Iterator[str]:
+    """A warning for each parameter that would leave the notebook's result as it is."""
+    cells = [dict(cell) for cell in notebook["cells"]]
+    added = inject({"cells": cells}, {"_": None})
+    after = next(i for i, cell in enumerate(cells) if INJECTED in cell["metadata"].get("tags", ()))
+    code = [(i, cell["source"]) for i, cell in enumerate(cells) if cell["cell_type"] == "code"]
+    for name in names:
+        # At the left margin, and not from its own value as `n = int(n)` would be.
+        sets = re.compile(rf"^{name} *(:[\w\[\], .|]{{0,80}})?=(?!=)(?!.{{0,200}}\b{name}\b)", re.M)
+        if later := [i for i, source in code if i > after and sets.search(source)]:
+            yield (
+                f"cell {later[0] + (added is None)} sets {name} again, so the value that you give "
+                'is lost there. Tag the cell with the defaults "parameters".'
+            )
+        elif not any(re.search(rf"\b{name}\b", source) for i, source in code if i != after):
+            yield f"it never mentions {name}. Check the spelling."

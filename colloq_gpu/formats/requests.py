@@ -1,6 +1,6 @@
 """The bodies of the API's small requests."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -10,6 +10,10 @@ from .settings import RunsPerCard
 
 class Ids(Strict):
     ids: Annotated[list[str], Field(max_length=10_000)]
+
+
+class Resume(Strict):
+    notebooks: dict[str, dict[str, Any]] = Field(default={})
 
 
 class CardChange(Strict):
@@ -54,5 +58,25 @@ class User(Strict):
     user: Name
 
 
+class Users(Strict):
+    users: Annotated[list[Name], Field(min_length=1, max_length=10_000)]
+
+
+class Pause(Strict):
+    paused: bool
+
+
+class HubLink(Strict):
+    api_url: Name | None = None
+    base_url: Name = "/"
+
+
 class Shutdown(Strict):
     if_idle: bool = False
+
+
+class Upload(Strict):
+    key: Annotated[Name, Field(min_length=8)] | None = None  # sending it again adds nothing
+    name: Name
+    notebook: dict[str, Any] | str  # as JSON, or as its file's text
+    rehearsal: bool = False

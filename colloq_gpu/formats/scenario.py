@@ -20,7 +20,7 @@ class ScenarioPool(Strict):
     id: Count | None = None
     cards: Count
     model: Name = "GPU"
-    memory: Annotated[Size, Field(ge=1024)] | None = None
+    memory: Annotated[Size, Field(ge=1024)]
     runs_per_card: RunsPerCard = DEFAULT_RUNS_PER_CARD
     cpus: Positive | None = None
     ram: Size | None = None

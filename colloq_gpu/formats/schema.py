@@ -69,7 +69,7 @@ def _no_bool(value: Any) -> Any:
 
 def _name(text: str) -> str:
     text = " ".join(text.split())
-    if not 0 < len(text) <= _MOST_NAME_CHARS or not text.isprintable():
+    if not 0 < len(text) <= _MOST_NAME_CHARS or not text.replace("\u200d", "").isprintable():
         raise ValueError(f"should be 1 to {_MOST_NAME_CHARS} printable characters.")
     return text
 

@@ -3,7 +3,8 @@
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -110,3 +111,9 @@ def parameter(name: str, value: object) -> dict[str, object]:
             "None, or a list or dict of those."
         ) from None
     return {"value": value, "text": str(value)}
+
+
+def sweep(name: str, values: object) -> list[dict[str, object]]:
+    if isinstance(values, str | bytes | dict) or not isinstance(values, Iterable):
+        raise bad_input(f"The sweep of {name} needs a list of values, not {quoted(values)}.")
+    return [parameter(name, value) for value in islice(values, MOST_JOBS + 1)]

@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections.abc import Mapping
-from datetime import tzinfo
+from datetime import datetime, tzinfo
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -14,7 +14,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, mod
 from ..core.cards import CONTEXT_MIB, DEFAULT_RUNS_PER_CARD, MOST_RUNS_PER_CARD
 from ..core.errors import Refusal, bad_setting, quoted
 from ..core.ledger import Policy
-from ..core.units import DAY, GIB, moment
+from ..core.units import DAY, GIB, HOUR, MINUTE, clock, moment
 from . import variables
 from .quantities import size_mib
 from .schema import (
@@ -124,6 +124,7 @@ class Ceilings(Strict):
 class Project(Strict):
     members: OneOrMore[Name] = Field(default=[])
     unix_group: Name | None = None
+    hub_group: Name | None = None
 
 
 class PersonSettings(Strict):
@@ -133,6 +134,14 @@ class PersonSettings(Strict):
 class Containers(Strict):
     engine: OneOrMore[Name] | None = None
     storage_roots: OneOrMore[FullPath] = Field(default=[])
+
+
+class Servers(Strict):
+    time: Duration = 4 * HOUR
+    max_time: Duration = DAY
+    idle: Duration = 10 * MINUTE
+    countdown: Duration = MINUTE
+    hub_account: Name | None = None
 
 
 class Environment(Strict):
@@ -157,10 +166,14 @@ class Settings(Strict):
     max_time: Duration = LONGEST_JOB_S
     timezone: Annotated[Name, AfterValidator(_zone)] | None = None
     admins: OneOrMore[Name] = Field(default=[])
-    contact: Name = "the admin of this machine"
+    contact: Name | None = None
     max_extension: Offset = DAY
     ceilings: Ceilings = Field(default_factory=Ceilings)
     containers: Containers = Field(default_factory=Containers)
+    language: Annotated[Literal["en", "ru"], Folded] | None = None
+    console_url: Name | None = None
+    keep_files: Duration | None = None
+    servers: Servers = Field(default_factory=Servers)
     environments: dict[Name, Environment] = Field(default={})
     people: dict[Name, PersonSettings] = Field(default={})
     projects: dict[Name, Project] = Field(default={})
@@ -184,6 +197,10 @@ class Settings(Strict):
     @property
     def zone(self) -> tzinfo | None:
         return ZoneInfo(self.timezone) if self.timezone else None
+
+    def clock(self, time: float) -> str:
+        """Shorter than `moment`, for someone who is looking now."""
+        return clock(time, self.zone, datetime.now().timestamp())
 
     def moment(self, time: float) -> str:
         return moment(time, self.zone)

@@ -43,4 +43,5 @@ def for_a_job(environ: Mapping[str, str]) -> dict[str, str]:
 
 def for_a_service(environ: Mapping[str, str]) -> dict[str, str]:
     """A command's environment, less the slice that the command itself may be running in."""
-    return for_a_job(environ) | settings_in(environ)
+    driver = {name: text for name, text in environ.items() if name.startswith("COLLOQ_GPU_DRIVER_")}
+    return for_a_job(environ) | settings_in(environ) | driver

@@ -100,8 +100,8 @@ class Feed:
 
     def _deliver(self, rows: list[list[Any]]) -> None:
         readings = [
-            Reading(uuid, time, free, used and {int(p): mib for p, mib in used.items()}, answered)
-            for uuid, time, free, used, answered in rows
+            Reading(uuid, time, free, used and {int(p): mib for p, mib in used.items()}, *rest)
+            for uuid, time, free, used, *rest in rows
         ]
         try:
             self._on_readings(readings)

@@ -11,6 +11,7 @@ from pynvml import NVMLError
 from .readings import Found, Reading
 
 _MIB = 1 << 20
+_LATELY_S = 2
 _ABSENT = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
 _CAUSES = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "no NVIDIA driver is installed (no libnvidia-ml.so.1)",
@@ -74,7 +75,22 @@ def read(card: Found) -> Reading:
         free_mib = _memory(handle)[1]
     except NVMLError:
         return Reading(card.uuid, began, None, None, answered=False)
-    return Reading(card.uuid, began, free_mib, _processes(handle))
+    processes = _processes(handle)
+    computing = _computing(handle, list(processes), began) if processes else []
+    return Reading(card.uuid, began, free_mib, processes, computing=computing)
+
+
+def _computing(handle: object, pids: list[int], now: float) -> list[int]:
+    """Where the driver cannot tell processes apart, all of those on a busy card."""
+    try:
+        samples = pynvml.nvmlDeviceGetProcessUtilization(handle, int((now - _LATELY_S) * 1e6))
+    except NVMLError as error:
+        if error.value == pynvml.NVML_ERROR_NOT_FOUND:  # no samples: nothing has run
+            return []
+        with suppress(NVMLError):
+            return pids if pynvml.nvmlDeviceGetUtilizationRates(handle).gpu else []
+        return []
+    return [sample.pid for sample in samples if sample.smUtil or sample.memUtil]
 
 
 def _processes(handle: object) -> dict[int, int | None] | None:

@@ -1,5 +1,6 @@
 """What the sampler reports."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -22,3 +23,4 @@ class Reading(NamedTuple):
     free_mib: int | None
     processes: dict[int, int | None] | None  # MiB by pid
     answered: bool = True
+    computing: Sequence[int] = ()  # the pids that may have run a kernel in the last moments

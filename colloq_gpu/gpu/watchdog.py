@@ -2,60 +2,85 @@
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from math import inf
 from pathlib import Path
 from typing import Any
 
 from ..core.cards import Card
 from ..core.overuse import Conduct
 from ..core.reasons import Reason
-from ..system.family import Family
+from ..system.family import Family, Household
 from ..system.files import write_json
 from ..system.processes import Process
 from .readings import Reading
 
 
+@dataclass(slots=True)
+class Footprint:
+    """What one process holds of one card. Times are monotonic."""
+
+    name: str
+    mib: int = 0
+    grew_at: float = -inf
+    used_at: float = -inf  # when it last computed, or changed what it holds
+
+
 @dataclass(eq=False)
 class Ward:
-    """A claim under watch."""
+    """A job, or a person's servers, under watch."""
 
-    claim_id: int
-    family: Family
+    key: int | str  # the job's id, or the person's name
+    family: Family | Household
     conduct: Conduct
     status_file: Path
-    facts: dict[str, Any]  # the part of the status file that never changes
+    facts: dict[str, Any]  # the part of the status file that is not the watchdog's
     since: float
+    footprints: dict[str, dict[Process, Footprint]] = field(default_factory=dict)  # by card
     _written: object = None
+
+    @property
+    def on_cards(self) -> dict[Process, Footprint]:
+        return {p: mark for seen in self.footprints.values() for p, mark in seen.items()}
 
     def publish(self, sampled_at: float) -> None:
         """Keep the status file true. Its modification time says when it was last known to be."""
+        parts = [{"pid": p.pid, "name": f.name, "mib": f.mib} for p, f in self.on_cards.items()]
         figures = {"used_mib": self.conduct.used_mib, "peak_mib": self.conduct.peak_mib}
+        content = {**self.facts, **figures, "processes": parts}
         with suppress(OSError):  # a full disk costs the job its gauge and nothing more
-            if figures != self._written:
-                write_json(self.status_file, self.facts | figures, mode=0o644)
-                self._written = figures
+            if content != self._written:
+                write_json(self.status_file, content, mode=0o644)
+                self._written = content
             os.utime(self.status_file, (sampled_at, sampled_at))
+
+    def trace(self, reading: Reading, own: list[Process], now: float) -> None:
+        before, after = self.footprints.get(reading.uuid, {}), {}
+        for process in own:
+            seen = after[process] = before.get(process) or Footprint(process.title)
+            mib = (reading.processes or {})[process.pid]
+            if mib != seen.mib or process.pid in reading.computing:
+                seen.used_at = now
+            if mib is not None:
+                seen.grew_at, seen.mib = now if mib > seen.mib else seen.grew_at, mib
+        self.footprints[reading.uuid] = after
 
 
 class Watchdog:
     def __init__(self) -> None:
-        self._wards: dict[int, Ward] = {}
+        self._wards: dict[int | str, Ward] = {}
         self._owners: dict[str, dict[Process, Ward | None]] = {}
         self._unseen_since: dict[str, dict[int, float]] = {}
-        self._unlisted_mib: dict[str, int] = {}
+        self.unlisted_mib: dict[str, int] = {}  # by card: held by no process that it lists
 
     def watch(self, ward: Ward) -> None:
-        self._wards[ward.claim_id] = ward
+        """Call it again when more is known of which processes are the ward's."""
+        self._wards[ward.key] = ward
         self._owners.clear()
 
-    def forget(self, claim_id: int) -> None:
-        del self._wards[claim_id]
+    def forget(self, key: int | str) -> None:
+        del self._wards[key]
         self._owners.clear()
-
-    def processes_of(self, ward: Ward) -> set[Process]:
-        """Those that the latest readings show on a card."""
-        owners = self._owners.values()
-        return {process for seen in owners for process, owner in seen.items() if owner is ward}
 
     def review(
         self, card: Card, reading: Reading, now: float
@@ -94,6 +119,9 @@ class Watchdog:
                 so_far = used.get(ward, 0)
                 used[ward] = None if mib is None or so_far is None else so_far + mib
         self._owners[card.uuid], self._unseen_since[card.uuid] = owners, unseen
+        for ward in self._wards.values():
+            if ward in used or ward.footprints.get(card.uuid):
+                ward.trace(reading, [p for p, owner in owners.items() if owner is ward], now)
         # In a container, an older driver gives pids of the host. Any that is new may be a job's.
         lasting = [since for since in unseen.values() if since < now]
         for ward in holders:
@@ -103,8 +131,17 @@ class Watchdog:
 
     def _owner(self, process: Process) -> Ward | None:
         lineage = list(process.lineage())
-        wards = sorted(self._wards.values(), key=lambda ward: ward.family.runner not in lineage)
-        return next((ward for ward in wards if ward.family.owns(process, lineage)), None)
+        wards = self._wards.values()
+        # A person's job has their uid too, so the weaker proofs are asked last.
+        for found in (
+            (ward for ward in wards if ward.family.is_root_of(lineage)),
+            (ward for ward in wards if ward.family.owns(process, lineage)),
+            (ward for ward in wards if ward.family.has_uid_of(process)),
+        ):
+            if ward := next(found, None):
+                ward.family.owns(process, lineage)  # which remembers it
+                return ward
+        return None
 
     def _outside_mib(
         self, card: Card, reading: Reading, used: dict[Ward, int | None], strangers_mib: int
@@ -117,6 +154,6 @@ class Watchdog:
         )
         unlisted = max(0, card.memory_mib - reading.free_mib - ours - strangers_mib)
         # The total and the list are read one after the other, so one sample alone can mislead.
-        steady = min(unlisted, self._unlisted_mib.get(card.uuid, unlisted))
-        self._unlisted_mib[card.uuid] = unlisted
+        steady = min(unlisted, self.unlisted_mib.get(card.uuid, unlisted))
+        self.unlisted_mib[card.uuid] = unlisted
         return strangers_mib + steady

@@ -45,10 +45,11 @@ def _bundle(held: Slice) -> dict[str, Any]:
 
 
 def _table(held: Slice) -> str:
-    """It sets no colours, so it reads in any theme."""
+    """It takes the theme's text colour, which a widget does not inherit."""
     style = 'style="text-align:left;padding:0 1.5em 0 0;line-height:1.6"'
     lines = (
         f"<tr><th {style}>{escape(label)}</th><td {style}>{escape(value)}</td></tr>"
         for label, value in rows(held)
     )
-    return f'<table style="margin-left:0">{"".join(lines)}</table>'
+    colour = "color:var(--jp-ui-font-color1,inherit)"
+    return f'<table style="margin-left:0;{colour}">{"".join(lines)}</table>'

@@ -8,6 +8,7 @@ progress.json      the cell that is running
 stop.json          why the service wants it stopped
 log                what the job printed
 slice/status.json  the watchdog's figures; the only file that the job itself is shown
+trace.json         its use of the card over time; the service writes it at the end
 kept               the file that a sandbox was run for, if it succeeded
 result.json        why it ended; written once all of its processes have
 """
@@ -96,6 +97,7 @@ class AttemptFolder:
         self.lock = path / "lock"
         self.log = path / "log"
         self.notebook = path / "notebook.json"
+        self.trace = path / "trace.json"
         self.kept = path / "kept"
         self.status = path / "slice" / "status.json"
         self.container_id = path / "container.id"

@@ -25,7 +25,7 @@ from ..system.files import write_atomically
 from .contract import AttemptFolder, Spec, connection_file, draft_of
 from .execution import Execution, stream
 from .log import MOST_LOG_BYTES
-from .verdicts import of_cell_error, one_line
+from .verdicts import colourless, of_cell_error, one_line
 
 _LAST_WORDS_S = 0.1  # for output that was on its way when the kernel went
 
@@ -112,8 +112,11 @@ class _Drive:
                 await execution.async_execute_cell(cell, index, execution.code_cells_executed + 1)
             except CellExecutionError as error:
                 if error.ename == "SystemExit" and error.evalue in ("", "0", "None"):
+                    self._echo("[colloq-gpu: it called exit, so no later cell was run]\n")
                     return None
-                self._echo(f"{error.ename}: {error.evalue}\n")
+                shown = [output for output in cell.outputs if output.output_type == "error"]
+                lines = shown[-1].traceback if shown else [f"{error.ename}: {error.evalue}"]
+                self._echo(colourless("\n".join(lines)) + "\n")
                 return self._blame(error)
             finally:
                 execution.close_cell()

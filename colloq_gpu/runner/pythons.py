@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,14 +30,18 @@ class Needs(NamedTuple):
     search_path: list[str]  # what it finds only through the service's variables
 
 
-def ask(python: str, source: str) -> Any:
+def ask(python: str, source: str, inside: Sequence[str] = ()) -> Any:
     """The JSON that `source` prints there. Only our own Python gets our search path."""
     passed = ("HOME", "PYTHONPATH", "PYTHONUSERBASE") if python == sys.executable else ()
     environment = {name: os.environ[name] for name in passed if name in os.environ}
-    argv = [python, *([] if passed else ["-s"]), "-c", source]
+    argv = [*inside, python, *([] if passed else ["-s"]), "-c", source]
     try:
         done = subprocess.run(
-            argv, env=environment, cwd="/", capture_output=True, timeout=_ANSWER_S
+            argv,
+            env=None if inside else environment,
+            cwd="/",
+            capture_output=True,
+            timeout=_ANSWER_S,
         )
         return json.loads(done.stdout.strip().rpartition(b"\n")[2])
     except subprocess.TimeoutExpired:

@@ -15,14 +15,19 @@ _HOST_MEMORY = re.compile(
 _TRACEBACK = "Traceback (most recent call last)"
 
 
+def colourless(text: str) -> str:
+    return _COLOURS.sub("", text)
+
+
 def one_line(text: str) -> str:
-    line = " ".join(_COLOURS.sub("", text[: 20 * _MOST_ERROR_CHARS]).split())
+    line = " ".join(colourless(text[: 20 * _MOST_ERROR_CHARS]).split())
     line = "".join(filter(str.isprintable, line))
     return line if len(line) <= _MOST_ERROR_CHARS else line[: _MOST_ERROR_CHARS - 1] + "…"
 
 
 def last_line(output: str) -> str:
-    return one_line(output.strip().rpartition("\n")[2])
+    line = output.strip().rpartition("\n")[2]
+    return "" if line.strip().startswith("--existing ") else one_line(line)  # a kernel's greeting
 
 
 def _out_of_memory(error: str) -> Reason | None:

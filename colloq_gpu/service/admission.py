@@ -106,7 +106,7 @@ class Admission:
         if not (account := person.account):
             raise not_allowed(
                 f"{person.name} has no Unix account that this service can run a job under. "
-                f"Ask {self._settings.contact} to name one under [people] in config.toml."
+                f"Ask the admin to name one under [people] in config.toml."
             )
         pools = list(self._books.ledger.pools.values())
         drafter = Drafter(order, person.name, self._settings, pools)
@@ -139,6 +139,7 @@ class Admission:
                 kept(draft.notebook) if draft.notebook else None,
                 draft.parameters,
                 draft.box and self._checked_box(draft, draft.box, engine, answers),
+                source=draft.source,
             )
             entries.append(
                 Entry(
@@ -184,7 +185,7 @@ class Admission:
                 allowed = f"only under {', '.join(roots)}" if roots else "nowhere yet"
                 raise not_allowed(
                     f"Cannot mount {quoted(source, 200)}: storage is allowed {allowed}. "
-                    f"Ask {self._settings.contact} to add it to containers.storage_roots."
+                    f"Ask the admin to add it to containers.storage_roots."
                 )
             mounts.append(mount._replace(source=source))
         return replace(box, engine=engine, mounts=mounts)

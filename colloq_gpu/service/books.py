@@ -35,6 +35,7 @@ class Books:
         self.store = store
         self._context_mib = settings.context
         self.ledger = Ledger(pools, {}, settings.ceilings.policy(settings.placement))
+        self.ledger.policy = replace(self.ledger.policy, paused=bool(store.notes.get("paused")))
         self.live: dict[int, Entry] = {}
         self.decision = Decision()
         self.unsettled = True
@@ -62,7 +63,7 @@ class Books:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._news.wait(), seconds)
 
-    def _announce(self) -> None:
+    def announce(self) -> None:
         self.version += 1
         self._news.set()
         self._news = asyncio.Event()
@@ -70,7 +71,13 @@ class Books:
     def _unsettle(self) -> None:
         self.unsettled = True
         self.on_unsettled()
-        self._announce()
+        self.announce()
+
+    def set_paused(self, paused: bool) -> None:
+        """While it is paused nothing starts. What runs goes on."""
+        self.store.notes.set("paused", paused)
+        self.ledger.policy = replace(self.ledger.policy, paused=paused)
+        self._unsettle()
 
     def set_cards(self, cards: dict[str, Card]) -> None:
         before, self.ledger.cards = self.ledger.cards, cards
@@ -113,6 +120,23 @@ class Books:
         self.ledger.release(entry.id)
         self._unsettle()
 
+    def set_limit(self, entry: Entry, limit_s: float) -> None:
+        """A waiting claim keeps its place, and a running one its slice."""
+        claim = replace(entry.claim, terms=entry.claim.terms._replace(limit_s=limit_s))
+        attempt = entry.ran and replace(entry.ran, grant=replace(entry.ran.grant, claim=claim))
+        entry = replace(entry, claim=claim, attempt=attempt or entry.attempt)
+        self.store.claims.save(entry)
+        self.live[entry.id] = entry
+        if attempt:
+            self.ledger.grants[entry.id] = attempt.grant
+        else:
+            self.ledger.withdraw(entry.id)
+            self.ledger.add(claim)
+        self._unsettle()
+
+    def why_waiting(self, entry: Entry) -> Reason | None:
+        return self.decision.why_waiting(self.ledger, entry.claim, time.time())
+
     def book(self, reservation: Reservation) -> None:
         self.store.reservations.save(reservation)
         self.ledger.reservations[reservation.id] = reservation
@@ -146,7 +170,7 @@ class Books:
             del self.live[entry.id]
         self.live |= {entry.id: entry for entry in granted}
         self.decision, self.unsettled = decision, False
-        self._announce()
+        self.announce()
         return granted
 
     def _running(self, grant: Grant) -> Entry:

@@ -5,11 +5,15 @@ import logging
 import time
 from collections.abc import Callable
 from math import inf
+from typing import Protocol
 
-from ..core.cards import Condition
+from ..core.cards import Card, Condition
+from ..core.overuse import Conduct
+from ..core.reasons import Reason
 from ..gpu.feed import Feed
 from ..gpu.readings import Found, Reading
-from ..gpu.watchdog import Watchdog
+from ..gpu.watchdog import Ward, Watchdog
+from ..store.entries import Entry, Kind
 from ..system.home import Home
 from .books import Books
 from .inventory import Inventory
@@ -17,8 +21,20 @@ from .supervisor import Supervisor
 
 TICK_S = 0.25
 _FIRST_READING_S = 2.0
+_TICKS_A_NOTICE = 8
 
 log = logging.getLogger(__name__)
+
+
+class Keeper(Protocol):
+    """Looks after one kind of claim while it holds its slice."""
+
+    def start(self, entry: Entry) -> None: ...
+    def adopt(self, entry: Entry) -> None: ...
+    def stop(self, claim_id: int, reason: Reason) -> None: ...
+    def conduct(self, claim_id: int) -> Conduct | None: ...
+    def offence(self, ward: Ward, card: Card, reason: Reason) -> None: ...
+    def tick(self) -> None: ...
 
 
 class Dispatcher:
@@ -28,8 +44,9 @@ class Dispatcher:
         self._books = books
         self._inventory = inventory
         self._keeps_cards = keeps_cards
-        self._watchdog = Watchdog()
-        self.supervisor = Supervisor(home, books, inventory, self._watchdog)
+        self.watchdog = Watchdog()
+        self.supervisor = Supervisor(home, books, inventory, self.watchdog)
+        self.keepers: dict[Kind, Keeper] = dict.fromkeys(Kind, self.supervisor)
         self._feed = Feed(
             real=inventory.has_real_cards,
             simulated=inventory.simulated,
@@ -41,12 +58,14 @@ class Dispatcher:
         self._listed = asyncio.Event()
         self._due = inf
         self._last_trouble = ""
+        self._notices: list[str] = []
+        self._ticks = 0
         self.ready = asyncio.Event()
 
     async def run(self) -> None:
         for entry in self._books.live.values():
             if entry.ran:
-                self.supervisor.adopt(entry)
+                self.keepers[entry.kind].adopt(entry)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._feed.run())
             await self._first_readings()
@@ -79,8 +98,14 @@ class Dispatcher:
     def _tick(self) -> None:
         self._inventory.health.tick(TICK_S)
         self.refresh_cards(keep=self._keeps_cards())
-        self.supervisor.tick()
+        for keeper in set(self.keepers.values()):
+            self._safely(keeper.tick)
         self._settle()
+        self._ticks += 1
+        if self._ticks % _TICKS_A_NOTICE == 1:
+            before, self._notices = self._notices, self._inventory.notices()
+            for notice in set(self._notices).difference(before):
+                log.warning(notice)
 
     def refresh_cards(self, *, keep: bool) -> None:
         self._inventory.lock_cards(keep=keep)
@@ -94,7 +119,7 @@ class Dispatcher:
         now = time.time()
         if self._books.unsettled or now >= self._due:
             for entry in self._books.settle(now):
-                self.supervisor.start(entry)
+                self.keepers[entry.kind].start(entry)
             self._due = self._books.ledger.next_change(now)
 
     def _on_cards(self, cards: list[Found], cause: str) -> None:
@@ -106,7 +131,9 @@ class Dispatcher:
         for reading in readings:
             self._inventory.health.heard(reading)
             if reading.answered and (card := self._inventory.card(reading.uuid)):
-                offenders, outside_mib = self._watchdog.review(card, reading, now)
-                self._inventory.note_outside(card.uuid, outside_mib)
+                offenders, outside_mib = self.watchdog.review(card, reading, now)
+                unlisted_mib = self.watchdog.unlisted_mib.get(card.uuid, 0)
+                self._inventory.note_outside(card.uuid, outside_mib, unlisted_mib)
                 for ward, reason in offenders:
-                    self.supervisor.stop(ward.claim_id, reason)
+                    kind = Kind.SERVER if isinstance(ward.key, str) else Kind.JOB
+                    self.keepers[kind].offence(ward, card, reason)

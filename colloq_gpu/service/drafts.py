@@ -23,7 +23,7 @@ from ..formats.schema import parsed
 from ..formats.settings import Settings
 from ..store.entries import Box, Mount
 
-_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_PLACEHOLDER = re.compile(r"\{(\w[\w.-]{0,99})\}")
 _MOST_STEM_BYTES = 200
 
 
@@ -39,6 +39,7 @@ class Draft:
     environment: dict[str, str]
     argv: list[str] = field(default_factory=list)
     script: str | None = None
+    source: str | None = None  # a notebook's file
     notebook: bytes | None = None
     box: Box | None = None
     mounts_storage: bool = False  # rather than its own folder, so the admin's roots apply
@@ -69,7 +70,9 @@ class Drafter:
     def _command(self) -> Draft:
         argv = self._order.command
         name, stem = " ".join(argv), os.path.basename(argv[0])
-        return replace(self._plain(name, stem, self._order.sender.folder), argv=argv)
+        draft = self._plain(name, stem, self._order.sender.folder)
+        chosen = (self._options.python or self._options.env) and argv[0] in ("python", "python3")
+        return replace(draft, argv=[draft.python, *argv[1:]] if chosen else argv)
 
     def _file(self, file: File) -> Draft:
         path = PurePath(file.path)
@@ -79,7 +82,11 @@ class Drafter:
         if file.notebook is None:
             return replace(draft, argv=[draft.python, file.path], script=file.path)
         cleaned = notebook.clean(file.notebook, path.name)
-        return replace(draft, notebook=json.dumps(cleaned).encode())
+        names = [*self._options.parameters, *self._options.sweep]
+        for name in names:
+            notebook.check_parameter_name(name)
+        self.warnings += [f"{path.name}: {text}" for text in notebook.unheeded(cleaned, names)]
+        return replace(draft, notebook=json.dumps(cleaned).encode(), source=file.path)
 
     def _plain(self, name: str, stem: str, folder: str) -> Draft:
         python, image = self._runtime()
@@ -158,7 +165,8 @@ class Drafter:
 
 def _points(options: Options, files: int) -> Iterator[dict[str, Value]]:
     for name in (*options.parameters, *options.sweep):
-        notebook.check_parameter_name(name)
+        if not _PLACEHOLDER.fullmatch(f"{{{name}}}"):
+            raise bad_input(f"{quoted(name)} cannot name a parameter. Write it like -p lr 0.1.")
     for name, values in options.sweep.items():
         if name in options.parameters:
             raise bad_input(f"{name} is given with both -p and --sweep. Keep one.")

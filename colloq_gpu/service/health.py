@@ -1,5 +1,6 @@
 """Which cards answer."""
 
+import time
 from collections import defaultdict
 
 from ..core.cards import Condition
@@ -15,6 +16,7 @@ class Health:
     def __init__(self) -> None:
         self._silent_s: dict[str, float] = defaultdict(lambda: _LATE_S)
         self._failing: set[str] = set()
+        self._unreadable_until: dict[str, float] = {}
 
     def heard(self, reading: Reading) -> None:
         if reading.answered:
@@ -27,6 +29,13 @@ class Health:
         for uuid in self._silent_s:
             self._silent_s[uuid] += seconds
 
+    def hides_a_holder(self, uuid: str) -> None:
+        """Say so at each reading for as long as it lasts."""
+        self._unreadable_until[uuid] = time.monotonic() + _LATE_S
+
+    def is_readable(self, uuid: str) -> bool:
+        return self.condition(uuid) is Condition.READY
+
     def is_failing(self, uuid: str) -> bool:
         """Whether the driver's last answer was an error, which is more than being late."""
         return uuid in self._failing
@@ -35,4 +44,6 @@ class Health:
         silent_s = self._silent_s[uuid]
         if silent_s >= BLIND_S:
             return Condition.LOST
+        if time.monotonic() < self._unreadable_until.get(uuid, 0):
+            return Condition.UNREADABLE
         return Condition.SILENT if silent_s >= _LATE_S or self.is_failing(uuid) else Condition.READY

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 
-from ..core.cards import Card, Condition, Host, Pool, Role
+from ..core.cards import DESKTOP_MIB, Card, Condition, Host, Pool, Role
 from ..core.errors import bad_input, quoted
 from ..core.units import GIB
 from ..formats.requests import CardChange
@@ -46,6 +46,7 @@ class Inventory:
         self._gone: set[str] = set()
         self._elsewhere: set[str] = set()
         self._outside_mib: dict[str, int] = {}
+        self._haunted: set[str] = set()
         self._machine: list[Found] = []
         self.health = Health()
         self.why_no_cards = "the NVIDIA driver does not answer"
@@ -85,7 +86,21 @@ class Inventory:
         return None
 
     def notices(self) -> list[str]:
-        """Settings that name a missing card. It may only be away, so this is no error."""
+        """What the admin should know."""
+        troubles = []
+        for card in self.cards().values():
+            name = f"Card {card.index} of {card.pool}"
+            if card.condition in (Condition.LOST, Condition.UNREADABLE, Condition.GONE):
+                troubles.append(f"{name} cannot be read, so it takes no new work. Run nvidia-smi.")
+            elif card.uuid in self._haunted:
+                troubles.append(
+                    f"{name} has memory in use that no listed process accounts for, such as "
+                    "managed memory or another container's. Nothing is admitted into it."
+                )
+        return troubles + self._missing_cards()
+
+    def _missing_cards(self) -> list[str]:
+        """Those that the settings name. One may only be away, so this is no error."""
         usable = [card for card in self._machine if self._found[card.uuid][1]]
         return [
             f"{setting} names the card {name}, which is not one that can be used here."
@@ -104,8 +119,9 @@ class Inventory:
         if not keep:
             self._locks.release_all()
 
-    def note_outside(self, uuid: str, mib: int) -> None:
+    def note_outside(self, uuid: str, mib: int, unlisted_mib: int) -> None:
         self._outside_mib[uuid] = mib
+        (self._haunted.add if min(mib, unlisted_mib) > DESKTOP_MIB else self._haunted.discard)(uuid)
 
     def in_trouble(self) -> bool:
         """Whether it is worth looking for cards again before that is due."""

@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 from ..backends.inside import layers
@@ -9,13 +10,14 @@ from ..core.cards import Card
 from ..core.claims import State
 from ..core.reasons import Reason
 from ..core.units import iso, span
-from ..core.words import words
+from ..core.words import veiled, words
 from ..formats.settings import Settings
-from ..store.entries import Entry
+from ..store.entries import Entry, Kind
+from ..system.language import translator
 from .books import Books
+from .dispatcher import Dispatcher
 from .forecaster import Forecaster
 from .people import Person
-from .supervisor import Supervisor
 
 Record = dict[str, Any]
 
@@ -26,12 +28,15 @@ def sweep_id(number: int) -> str:
 
 class Records:
     def __init__(
-        self, settings: Settings, books: Books, supervisor: Supervisor, forecaster: Forecaster
+        self, settings: Settings, books: Books, dispatcher: Dispatcher, forecaster: Forecaster
     ) -> None:
         self._settings = settings
         self._books = books
-        self._supervisor = supervisor
+        self._dispatcher = dispatcher
         self._forecaster = forecaster
+        self.refine_submission: Callable[[Record, Entry, Person], Record] = lambda record, *_: (
+            record
+        )
 
     async def jobs(self, entries: list[Entry], reader: Person, patience_s: float) -> list[Record]:
         """They are as of after the forecast, which is waited for up to `patience_s`."""
@@ -42,10 +47,10 @@ class Records:
 
     def job(self, entry: Entry, reader: Person) -> Record:
         zone, terms, attempt = self._settings.zone, entry.claim.terms, entry.ran
-        own = reader.may_manage(entry.user)
+        own, readable = reader.may_manage(entry.user), reader.may_read_outputs(entry)
         reason = self._reason(entry)
         attempts = entry.attempt.number if entry.attempt else 0
-        folder = self._supervisor.folder(entry.id, max(1, attempts))
+        folder = self._dispatcher.supervisor.folder(entry.id, max(1, attempts))
         record = {
             "id": str(entry.id),
             "kind": entry.kind,
@@ -53,7 +58,9 @@ class Records:
             "user": entry.user,
             "state": entry.state,
             "reason": reason and reason.code,
-            "message": self._message(entry, reason) if own or not entry.state.ended else None,
+            "message": self._message(entry, reason, reader)
+            if own or not entry.state.ended
+            else None,
             "pool": attempt.grant.pool if attempt else terms.need.pool,
             "cards": [card.index for card in attempt.cards] if attempt else [],
             "simulated": attempt.simulated if attempt else self._would_be_simulated(entry),
@@ -72,12 +79,13 @@ class Records:
             "target": terms.target,
             "sweep": entry.sweep and sweep_id(entry.sweep),
             "parameters": entry.work.parameters if own and entry.work else None,
+            "source": entry.work.source if own and entry.work else None,
             "submitted_at": iso(entry.submitted_at, zone),
             "started_at": iso(attempt.grant.start if attempt else None, zone),
             "ended_at": iso(entry.ended_at, zone),
-            "output": (entry.output or str(folder.log)) if own else None,
+            "output": (entry.output or str(folder.log)) if readable and entry.work else None,
         }
-        if conduct := self._supervisor.conduct(entry.id):
+        if conduct := self._dispatcher.keepers[entry.kind].conduct(entry.id):
             record |= {"used_mib": conduct.used_mib, "peak_mib": conduct.peak_mib}
             record |= folder.read_progress()
         elif entry.state is State.QUEUED and (outlook := self._forecaster.outlooks.get(entry.id)):
@@ -85,31 +93,40 @@ class Records:
             if outlook.start is not None:
                 record["eta"] = iso(max(outlook.start, time.time()), zone)
                 record["eta_basis"] = "limits" if outlook.rests_on_limits else "history"
+        if entry.kind is Kind.SUBMISSION:
+            return self.refine_submission(record, entry, reader)
         return record
 
     def _reason(self, entry: Entry) -> Reason | None:
         if entry.state is not State.QUEUED:
             return entry.reason
-        return self._books.decision.why_waiting(self._books.ledger, entry.claim, time.time())
+        return self._books.why_waiting(entry)
 
-    def _message(self, entry: Entry, reason: Reason | None) -> str:
-        said = self._say(reason) if reason else ""
+    def _message(self, entry: Entry, reason: Reason | None, reader: Person) -> str:
+        _ = translator(reader.language)
+        said = self.say(reason, entry, reader) if reason else ""
         if entry.state is State.QUEUED:
-            return " ".join(filter(None, [said or "About to start.", *self._asides(entry)]))
+            return " ".join([said or _("About to start."), *self._asides(entry, reader)])
         if entry.state is State.SUCCEEDED and entry.attempt and entry.ended_at:
-            return f"Finished in {span(entry.ended_at - entry.attempt.grant.start)}."
-        return said or "Running."
+            took = span(entry.ended_at - entry.attempt.grant.start, _)
+            return _("Finished in {time}.").format(time=took)
+        return said or _("Running.")
 
-    def _asides(self, entry: Entry) -> list[str]:
-        asides = []
+    def _asides(self, entry: Entry, reader: Person) -> list[str]:
+        asides, _ = [], translator(reader.language)
         if entry.claim.put_back and entry.attempt and entry.attempt.reason:
-            asides.append(f"It is back in the queue: {self._say(entry.attempt.reason)}")
+            why = self.say(entry.attempt.reason, entry, reader)
+            asides.append(_("It is back in the queue: {why}").format(why=why))
         if (outlook := self._forecaster.outlooks.get(entry.id)) and outlook.rests_on_limits:
-            asides.append("Its ETA rests on time limits, so it may well start sooner.")
+            asides.append(_("Its ETA rests on time limits, so it may well start sooner."))
         return asides
 
-    def _say(self, reason: Reason) -> str:
-        return words(reason, time.time(), self._settings.moment)
+    def say(self, reason: Reason, entry: Entry, reader: Person) -> str:
+        if not reader.may_read_outputs(entry):
+            reason = veiled(reason)
+        fixed = entry.kind is Kind.SUBMISSION  # so advice to ask for more would be of no use
+        _ = translator(reader.language)
+        return words(reason, time.time(), self._settings.moment, _, fixed_terms=fixed)
 
     def _suitable(self, entry: Entry) -> dict[Card, int]:
         need, cards = entry.claim.terms.need, self._books.ledger.cards.values()
@@ -125,24 +142,21 @@ class Records:
         sizes = {card.memory_mib and size for card, size in self._suitable(entry).items()}
         return sizes.pop() if len(sizes) == 1 else None
 
-    def cards(self) -> list[Record]:
+    def _holder(self, entry: Entry, slice_mib: int | None, reader: Person) -> Record:
+        conduct = self._dispatcher.keepers[entry.kind].conduct(entry.id)
+        used_mib = conduct and conduct.used_mib
+        who = {"id": str(entry.id), "name": entry.name, "user": entry.user, "used_mib": used_mib}
+        shown = who if reader.may_see(entry) else dict.fromkeys(who)
+        return {"kind": entry.kind, "slice_mib": slice_mib, **shown}
+
+    def cards(self, reader: Person) -> list[Record]:
         ledger, now = self._books.ledger, time.time()
         holders = defaultdict(list)
         for grant in ledger.grants.values():
-            entry, conduct = (
-                self._books.live[grant.claim.id],
-                self._supervisor.conduct(grant.claim.id),
-            )
             for share in grant.shares:
+                entry = self._books.live[grant.claim.id]
                 holders[share.card].append(
-                    {
-                        "id": str(entry.id),
-                        "kind": entry.kind,
-                        "name": entry.name,
-                        "user": entry.user,
-                        "slice_mib": grant.slice_mib and share.mib,
-                        "used_mib": conduct and conduct.used_mib,
-                    }
+                    self._holder(entry, grant.slice_mib and share.mib, reader)
                 )
         running = (r for r in ledger.reservations.values() if r.start <= now < r.end)
         reserved_until = {uuid: booked.end for booked in running for uuid in booked.cards}

@@ -7,15 +7,16 @@ from dataclasses import replace
 from typing import Any
 
 from ..core import booking
-from ..core.booking import Wish, bad_reservation
+from ..core.booking import Wish
 from ..core.door import find_pool
-from ..core.errors import bad_input, did_you_mean, quoted
+from ..core.errors import N_, Worded, bad_input, did_you_mean, quoted
 from ..core.reservations import Reservation, tidy_id
-from ..core.units import iso, span
+from ..core.units import iso
 from ..formats.quantities import timestamp
 from ..formats.requests import Booking, Until
 from ..formats.schema import parsed
 from ..formats.settings import Settings
+from ..system.language import translator
 from .books import Books
 from .people import People, Person, not_allowed
 
@@ -29,12 +30,12 @@ class Reservations:
         self._books = books
         self._people = people
 
-    @property
-    def how_to_get_one(self) -> str:
-        return (
-            f"To get a reservation, ask {self._settings.contact}. Say which resources you need "
-            "(how many cards, of what model), your deadline, and the user or project it is for."
-        )
+    def how_to_get_one(self, person: Person) -> str:
+        _ = translator(person.language)
+        return _(
+            "To get a reservation, ask {contact}. Say which resources you need (how many cards, "
+            "of what model), your deadline, and the user or project it is for."
+        ).format(contact=self._people.contact(person))
 
     def holds(self, person: Person, booked: Reservation) -> bool:
         if booked.project:
@@ -48,23 +49,27 @@ class Reservations:
     def _find(self, person: Person, pasted: str, *, as_admin: bool) -> Reservation:
         key = tidy_id(pasted)
         booked = self._books.store.reservations.get(key) if key.isascii() else None
+        values = {"id": quoted(key), "advice": self.how_to_get_one(person)}
         if booked is None:
-            raise bad_reservation(
-                f"There is no reservation {quoted(key)}. See yours with "
-                f"`colloq-gpu reservation list`. {self.how_to_get_one}"
-            )
+            raise Worded("bad_reservation", N_("There is no reservation {id}. {advice}"), **values)
         if not (as_admin or self.holds(person, booked)):
-            raise bad_reservation(f"The reservation {key} is not yours. {self.how_to_get_one}")
+            raise Worded(
+                "bad_reservation", N_("The reservation {id} is not yours. {advice}"), **values
+            )
         if booked.end <= time.time():
-            raise bad_reservation(
-                f"The reservation {key} ended at {self._settings.moment(booked.end)}. "
-                f"Leave it out to use the open cards. {self.how_to_get_one}"
+            raise Worded(
+                "bad_reservation",
+                N_("The reservation {id} ended at {end}. Leave it out to use the open cards."),
+                end=self._settings.moment(booked.end),
+                **values,
             )
         return booked
 
     def add(self, person: Person, asked: Booking) -> tuple[Reservation, list[str]]:
         if not person.admin:
-            raise not_allowed(f"Only an admin can make a reservation. {self.how_to_get_one}")
+            raise not_allowed(
+                f"Only an admin can make a reservation. {self.how_to_get_one(person)}"
+            )
         ledger, projects, now = self._books.ledger, self._settings.projects, time.time()
         if asked.project and asked.project not in projects:
             hint = did_you_mean(asked.project, projects)
@@ -99,9 +104,11 @@ class Reservations:
         booked, settings = self._find(person, pasted, as_admin=person.admin), self._settings
         end = self._end(asked, booked.end)
         if not person.admin and end > (latest := booked.booked_end + settings.max_extension):
-            raise not_allowed(
-                f"A holder can extend a reservation by {span(settings.max_extension)} in all, "
-                f"so this one until {settings.moment(latest)}. For more, ask {settings.contact}."
+            raise Worded(
+                "not_allowed",
+                N_("You can extend this reservation until {end}. For more, ask {contact}."),
+                end=settings.moment(latest),
+                contact=self._people.contact(person),
             )
         longer = booking.extended(self._books.ledger, booked, end, time.time(), settings.moment)
         if person.admin:

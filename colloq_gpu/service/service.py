@@ -7,9 +7,14 @@ from enum import StrEnum
 
 from ..formats.settings import Settings
 from ..store import Store
+from ..store.entries import Kind
 from ..system.home import Home
 from .admission import Admission
 from .books import Books
+from .competitions.catalogue import Competitions
+from .competitions.judge import Judge
+from .competitions.results import Results
+from .competitions.submissions import Submissions
 from .dispatcher import Dispatcher
 from .forecaster import Forecaster
 from .inventory import Inventory
@@ -17,6 +22,12 @@ from .jobs import Jobs
 from .people import People
 from .records import Records
 from .reservations import Reservations
+from .retention import clear_old_files
+from .seats.hub import HubWatch
+from .seats.keeper import SliceKeeper
+from .seats.room import Room
+from .seats.servers import Servers
+from .seats.slices import Slices
 
 IDLE_S = 120
 
@@ -36,28 +47,47 @@ class Service:
         self.fingerprint = fingerprint
         self.mode = mode
         self.store = Store(home.store)
-        self.people = People(settings, shared=mode is Mode.SHARED)
+        seats = self.store.seats.all()
+        self.people = People(settings, seats, shared=mode is Mode.SHARED)
         self.inventory = inventory = Inventory(settings, self.store.card_choices)
         self.books = books = Books(self.store, settings, inventory.pools)
         self.dispatcher = Dispatcher(home, books, inventory, self._keeps_cards)
-        supervisor = self.dispatcher.supervisor
+        dispatcher, forecaster = self.dispatcher, Forecaster(books)
+        self.forecaster = forecaster
         self.reservations = Reservations(settings, books, self.people)
-        self.admission = Admission(settings, books, inventory, self.dispatcher, self.reservations)
-        self.jobs = Jobs(books, supervisor, self.admission)
-        self.records = Records(settings, books, supervisor, Forecaster(books))
+        self.admission = Admission(settings, books, inventory, dispatcher, self.reservations)
+        self.jobs = Jobs(books, dispatcher, self.admission)
+        self.records = Records(settings, books, dispatcher, forecaster)
+        self.room = room = Room(home, settings, books, dispatcher.watchdog, seats)
+        dispatcher.keepers[Kind.SERVER] = keeper = SliceKeeper(settings, books, inventory, room)
+        self.slices = Slices(settings, books, dispatcher, self.admission, forecaster, room, keeper)
+        self.servers = Servers(settings, books, inventory, self.reservations, room, self.slices)
+        self.competitions = competitions = Competitions(home, settings, books)
+        self.judge = judge = Judge(books, dispatcher.supervisor, competitions)
+        self.submissions = Submissions(settings, books, self.admission, competitions, judge)
+        self.results = Results(settings, books, self.records, competitions, judge)
+        self.hub = HubWatch(self.store.notes, room, self.servers)
+        self.console_url: str | None = None  # where people reach the pages,
+        self.local_url: str | None = None  # and where the Hub's proxy does
         self.stopping = asyncio.Event()
         self.last_used = time.monotonic()
 
     @property
     def is_busy(self) -> bool:
-        return bool(self.books.live)
+        return bool(self.books.live or self.room.places or self.judge.unjudged)
 
     def _keeps_cards(self) -> bool:
         return self.mode is not Mode.ON_DEMAND or self.is_busy
 
     def chores(self) -> list[Coroutine[None, None, None]]:
         """What must run for as long as the service does."""
-        return [self.dispatcher.run(), self._leave_when_unwanted()]
+        return [
+            self.dispatcher.run(),
+            self.hub.run(),
+            self.judge.run(),
+            clear_old_files(self.home, self.settings, self.store),
+            self._leave_when_unwanted(),
+        ]
 
     async def _leave_when_unwanted(self) -> None:
         """With its home deleted nobody can reach it, and a new service would share its cards."""

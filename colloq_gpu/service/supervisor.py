@@ -7,17 +7,17 @@ import os
 import signal
 import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 from .. import _guard
 from ..backends import inside, specs
 from ..backends.local import LocalRun
-from ..core.cards import Condition
-from ..core.overuse import Conduct, is_victim
+from ..core.cards import Card, Condition
+from ..core.overuse import Conduct, Trace, is_victim
 from ..core.reasons import End, Reason, because
 from ..gpu.watchdog import Ward, Watchdog
 from ..runner.contract import AttemptFolder, Result, Spec
-from ..store.entries import Attempt, Entry
+from ..store.entries import Attempt, Entry, Kind
 from ..system.files import make_folder, read_json, write_atomically, write_json
 from ..system.home import Home
 from .books import Books
@@ -56,6 +56,12 @@ class Supervisor:
     def conduct(self, claim_id: int) -> Conduct | None:
         running = self._running.get(claim_id)
         return running.ward.conduct if running else None
+
+    def trace(self, entry: Entry) -> Trace:
+        if conduct := self.conduct(entry.id):
+            return conduct.trace
+        stored = entry.ran and read_json(self.folder(entry.id, entry.ran.number).trace)
+        return Trace(**stored or {})
 
     def spec(self, entry: Entry, attempt: Attempt, environment: dict[str, str]) -> Spec:
         folder = self.folder(entry.id, attempt.number)
@@ -119,8 +125,11 @@ class Supervisor:
         running = self._running[claim_id]
         running.run.stop(reason)
         if reason.code is End.OVER_SLICE:  # its neighbours cannot wait for the runner
-            for process in self._watchdog.processes_of(running.ward):
+            for process in running.ward.on_cards:
                 process.signal(signal.SIGKILL)
+
+    def offence(self, ward: Ward, card: Card, reason: Reason) -> None:
+        self.stop(int(ward.key), reason)
 
     def tick(self) -> None:
         for running in list(self._running.values()):
@@ -128,6 +137,8 @@ class Supervisor:
                 unwatched = card.simulated and not self._inventory.card(card.uuid)
                 if self._inventory.health.condition(card.uuid) is Condition.LOST and not unwatched:
                     running.run.stop(because(End.CARD_LOST, card=card.index))
+            conduct = running.ward.conduct
+            conduct.trace.add(time.time() - running.attempt.grant.start, conduct.used_mib)
             if time.monotonic() > running.give_up_at:
                 running.run.stop(because(End.TIMED_OUT, limit_s=running.entry.claim.terms.limit_s))
             self._poll(running)
@@ -143,6 +154,8 @@ class Supervisor:
             reason=reason,
             ended_at=running.result.ended_at,
         )
+        with suppress(OSError):
+            write_json(running.run.folder.trace, asdict(running.ward.conduct.trace))
         self._books.close(attempt, put_back=put_back)
         del self._running[running.entry.id]
         self._watchdog.forget(running.entry.id)
@@ -159,7 +172,10 @@ class Supervisor:
         if failing and reason.code in _OWN_FAILURES:
             reason = because(End.CARD_LOST, card=failing[0].index)
         if reason.code is not End.GPU_OUT_OF_MEMORY:
-            return reason, reason.code in _HOST_FAULTS and len(setbacks) < MOST_SETBACKS
+            # A sandboxed run has changed nothing outside, so it is safe to run it again.
+            interrupted = reason.code is End.RUNNER_DIED and running.entry.kind is not Kind.JOB
+            owed = reason.code in _HOST_FAULTS or interrupted
+            return reason, owed and len(setbacks) < MOST_SETBACKS
         if not attempt.cards:
             return reason.adding(case="no_card"), False
         slice_mib = attempt.grant.slice_mib

@@ -4,8 +4,12 @@ from pathlib import Path
 
 from .choices import CardChoices
 from .claims import Claims
+from .competitions import Competitions
 from .database import Database
+from .history import History
+from .notes import Notes
 from .reservations import Reservations
+from .seats import Seats
 from .tokens import Tokens
 
 
@@ -17,4 +21,8 @@ class Store:
         self.claims = Claims(database)
         self.reservations = Reservations(database)
         self.card_choices = CardChoices(database)
+        self.competitions = Competitions(database)
+        self.history = History(database)
+        self.notes = Notes(database)
+        self.seats = Seats(database)
         self.tokens = Tokens(database)

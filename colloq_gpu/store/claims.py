@@ -84,8 +84,9 @@ class Claims:
         return self._select("sweep = ? ORDER BY id", sweep)
 
     def latest_ended(self, user: str | None, count: int) -> list[Entry]:
+        shown = "ended_at NOT NULL AND kind != 'scoring'"
         whose, values = ("user = ? AND", [user]) if user else ("", [])
-        return self._select(f"{whose} ended_at NOT NULL ORDER BY id DESC LIMIT ?", *values, count)
+        return self._select(f"{whose} {shown} ORDER BY id DESC LIMIT ?", *values, count)
 
     def _select(self, condition: str, *values: object) -> list[Entry]:
         rows = self._db.run(f"SELECT * FROM claims WHERE {condition}", *values).fetchall()

@@ -12,6 +12,9 @@ from ..system.accounts import Account
 
 class Kind(StrEnum):
     JOB = "job"
+    SERVER = "server"
+    SUBMISSION = "submission"
+    SCORING = "scoring"
 
 
 class Mount(NamedTuple):
@@ -55,6 +58,8 @@ class Work:
     parameters: dict[str, Any] = field(default_factory=dict)
     box: Box | None = None
     walls: Walls | None = None
+    veiled: bool = False  # it reads hidden files, so its sender may not see what it puts out
+    source: str | None = None  # the file that the notebook was read from
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from hashlib import sha256
 from .database import Database
 
 
-def _hash(token: str) -> str:
+def token_hash(token: str) -> str:
     return sha256(token.encode(errors="replace")).hexdigest()
 
 
@@ -14,14 +14,18 @@ class Tokens:
     def __init__(self, database: Database) -> None:
         self._db = database
 
-    def issue(self, user: str, now: float) -> str:
+    def issue(self, user: str, now: float, *, is_link: bool) -> str:
         token = secrets.token_hex(24)
-        self._db.run("INSERT INTO tokens VALUES (?, ?, ?)", _hash(token), user, now)
+        self._db.run(
+            "INSERT INTO tokens VALUES (?, ?, ?, ?)", token_hash(token), user, is_link, now
+        )
         return token
 
-    def user_of(self, token: str) -> str | None:
-        user: str | None = self._db.value("SELECT user FROM tokens WHERE hash = ?", _hash(token))
-        return user
+    def holder(self, token: str) -> tuple[str, bool] | None:
+        """Whose it is, and whether it is a sign-in link's."""
+        query = "SELECT user, is_link FROM tokens WHERE hash = ?"
+        row = self._db.run(query, token_hash(token)).fetchone()
+        return (row[0], bool(row[1])) if row else None
 
     def revoke(self, user: str) -> int:
         return self._db.run("DELETE FROM tokens WHERE user = ?", user).rowcount

@@ -3,9 +3,10 @@
 import grp
 import os
 import pwd
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Account(NamedTuple):
@@ -44,6 +45,22 @@ class Account(NamedTuple):
     def is_in(self, group: str) -> bool:
         gid = group_id(group)
         return gid is not None and gid in self.groups
+
+    def read(self, path: str, most: int) -> bytes | None:
+        """The start of a file, if this account can read it soon. Blocks."""
+        who: dict[str, Any] = {"user": self.uid, "group": self.gid, "extra_groups": self.groups}
+        try:
+            content: bytes = subprocess.check_output(
+                ["head", "-c", str(most), "--", path],
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                env={"PATH": os.defpath},
+                timeout=20,
+                **({} if self.is_ours else who),
+            )
+        except (OSError, subprocess.SubprocessError):
+            return None
+        return content
 
     def become(self) -> None:
         """Give up root for good."""

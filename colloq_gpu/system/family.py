@@ -24,6 +24,13 @@ class Family:
     container_id: Callable[[], str | None] = lambda: None
     _proven: set[Process] = field(default_factory=set)
 
+    def is_root_of(self, lineage: list[Process]) -> bool:
+        return self.runner in lineage
+
+    def has_uid_of(self, process: Process) -> bool:
+        """A job shares its uid with all else that its sender runs."""
+        return False
+
     def owns(self, process: Process, lineage: list[Process]) -> bool:
         if self.runner in lineage or self._is_marked(process):
             self._proven = {known for known in self._proven if known.alive} | {process}
@@ -49,3 +56,25 @@ class Family:
         found |= tree.below(process.pid for process in found)
         self._proven = found
         return found - {self.runner}
+
+
+@dataclass(eq=False)
+class Household:
+    """The processes of one person's Jupyter servers: kernels, terminals and their children."""
+
+    mark: str
+    roots: set[Process] = field(default_factory=set)  # the servers, and who took with the token
+    cgroups: set[str] = field(default_factory=set)  # a container's id, or a systemd unit
+    uids: set[int] = field(default_factory=set)  # those that nobody else has
+
+    def is_root_of(self, lineage: list[Process]) -> bool:
+        """A job that was sent from a server is the job's own, so this never comes first."""
+        return False
+
+    def owns(self, process: Process, lineage: list[Process]) -> bool:
+        if self.roots.intersection(lineage) or process.variable(MARK) == self.mark:
+            return True
+        return bool(self.cgroups) and any(map(process.cgroups.__contains__, self.cgroups))
+
+    def has_uid_of(self, process: Process) -> bool:
+        return process.uid in self.uids

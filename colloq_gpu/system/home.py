@@ -52,6 +52,28 @@ class Home(NamedTuple):
         return self.path / "jobs"
 
     @property
+    def door(self) -> Path:
+        """Holds a socket that takes only tokens, and so can be shown to any server or container."""
+        return self.path / "door"
+
+    @property
+    def competitions(self) -> Path:
+        return self.path / "competitions"
+
+    @property
+    def open_data(self) -> Path:
+        """Of open competitions, for anyone to read."""
+        return self.path / "open-data"
+
+    @property
+    def uploads(self) -> Path:
+        return self.path / "uploads"
+
+    @property
+    def seats(self) -> Path:
+        return self.path / "seats"
+
+    @property
     def simulated_use(self) -> Path:
         return self.path / "simulated"
 

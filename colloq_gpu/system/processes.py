@@ -45,6 +45,18 @@ class Process(NamedTuple):
     def cgroups(self) -> str:
         return _read(self.pid, "cgroup").decode(errors="replace")
 
+    @property
+    def title(self) -> str:
+        """A kernel's notebook, or else the program."""
+        name = os.path.basename(self.variable("JPY_SESSION_NAME") or "")
+        name = name or _read(self.pid, "comm").decode(errors="replace")
+        return "".join(filter(str.isprintable, name))[:100]
+
+    @property
+    def cpu_s(self) -> float:
+        fields = _read(self.pid, "stat").rpartition(b")")[2].split()
+        return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+
     def variable(self, name: str) -> str | None:
         """From the environment that the process was started with."""
         _, found, rest = (b"\0" + _read(self.pid, "environ")).partition(f"\0{name}=".encode())

@@ -7,14 +7,14 @@ import time
 from typing import Any
 
 from .. import __version__
-from ..core.errors import Refusal
+from ..core.errors import Refusal, bad_input
 from ..formats import order
 from ..formats.limits import MOST_ORDER_BYTES
-from ..formats.requests import Booking, CardChange, Ids, Shutdown, Until, User
+from ..formats.requests import Booking, CardChange, Ids, Pause, Resume, Shutdown, Until, User, Users
 from ..service.jobs import ENDED_SHOWN
 from ..service.people import not_allowed
 from ..service.service import Mode
-from ..store.entries import Entry
+from ..store.entries import Entry, Kind
 from .routing import Call, route
 
 Reply = dict[str, Any]
@@ -23,11 +23,12 @@ _LONGEST_WAIT_S = 60
 _ANY_COUNT = 2**53
 # How long a reply waits for a fresh forecast. Past that it gives the last one.
 _PATIENT_S = 10.0
-_HURRIED_S = 1.0
+HURRIED_S = 1.0
 
 
-async def _jobs_reply(call: Call, entries: list[Entry], patience_s: float) -> Reply:
+async def jobs_reply(call: Call, entries: list[Entry], patience_s: float) -> Reply:
     service = call.service
+    service.judge.advance()
     service.dispatcher.settle_now()
     jobs = await service.records.jobs(entries, call.person, patience_s)
     return {"jobs": jobs, "version": service.books.version}
@@ -50,7 +51,7 @@ async def about(call: Call) -> Reply:
 @route("POST", "/api/service/shutdown")
 async def shutdown(call: Call) -> Reply:
     service = call.service
-    service.people.require_admin(call.person, "shut the service down")
+    service.people.require_admin(call.person)
     if call.body(Shutdown).if_idle and (service.is_busy or service.mode is not Mode.ON_DEMAND):
         raise Refusal("busy", "The service is in use.")
     asyncio.get_running_loop().call_soon(service.stopping.set)
@@ -58,15 +59,22 @@ async def shutdown(call: Call) -> Reply:
     return {"running": len(ledger.grants), "queued": len(ledger.waiting), "pid": os.getpid()}
 
 
-@route("POST", "/api/jobs", MOST_ORDER_BYTES)
+@route("POST", "/api/queue")
+async def pause(call: Call) -> Reply:
+    call.service.people.require_admin(call.person)
+    call.service.books.set_paused(paused := call.body(Pause).paused)
+    return {"paused": paused}
+
+
+@route("POST", "/api/jobs", MOST_ORDER_BYTES, logged=False)
 async def submit(call: Call) -> Reply:
     service, asked = call.service, order.parse(call.json())
-    after = [entry.id for entry in service.jobs.find(asked.options.after)]
+    after = [entry.id for entry in service.jobs.find(call.person, asked.options.after)]
     if asked.options.dry_run:
         rehearsal, warnings = await service.admission.rehearse(call.person, asked)
         return {"dry_run": rehearsal, "warnings": warnings}
     entries, warnings = await service.admission.submit(call.person, asked, after)
-    return {**await _jobs_reply(call, entries, _HURRIED_S), "warnings": warnings}
+    return {**await jobs_reply(call, entries, HURRIED_S), "warnings": warnings}
 
 
 @route("GET", "/api/jobs")
@@ -75,19 +83,27 @@ async def jobs(call: Call) -> Reply:
     since = int(call.number("since", 0, _ANY_COUNT))
     await service.books.wait_for_news(since, call.number("wait", 0, _LONGEST_WAIT_S))
     ended = int(call.number("ended", ENDED_SHOWN, 10_000))
-    entries = service.jobs.find(names) if names else service.jobs.overview(call.person, ended)
-    return await _jobs_reply(call, entries, 0 if since else _PATIENT_S)
+    entries = (
+        service.jobs.find(call.person, names)
+        if names
+        else service.jobs.overview(call.person, ended)
+    )
+    return await jobs_reply(call, entries, 0 if since else _PATIENT_S)
 
 
 @route("POST", "/api/jobs/cancel")
 async def cancel(call: Call) -> Reply:
-    return await _jobs_reply(call, call.service.jobs.cancel(call.person, call.body(Ids).ids), 0)
+    return await jobs_reply(call, call.service.jobs.cancel(call.person, call.body(Ids).ids), 0)
 
 
-@route("POST", "/api/jobs/{}/resume")
+@route("POST", "/api/jobs/{}/resume", MOST_ORDER_BYTES)
 async def resume(call: Call, name: str) -> Reply:
-    entries, warnings = call.service.jobs.resume(call.person, name)
-    return {**await _jobs_reply(call, entries, _HURRIED_S), "warnings": warnings}
+    service, entry = call.service, call.service.jobs.find(call.person, [name])[0]
+    if entry.kind is Kind.SUBMISSION:
+        service.people.require_admin(call.person)
+        return await jobs_reply(call, service.submissions.rerun(call.person, entry), HURRIED_S)
+    entries, warnings = service.jobs.resume(call.person, name, call.body(Resume).notebooks)
+    return {**await jobs_reply(call, entries, HURRIED_S), "warnings": warnings}
 
 
 @route("GET", "/api/jobs/{}/log")
@@ -100,10 +116,15 @@ async def log(call: Call, name: str) -> Reply:
     return {"text": text, "attempt": attempt, "offset": offset, "ended": entry.state.ended}
 
 
+@route("GET", "/api/jobs/{}/notebook")
+async def executed_notebook(call: Call, name: str) -> Reply:
+    return {"text": (await call.service.jobs.notebook(call.person, name)).decode(errors="replace")}
+
+
 @route("GET", "/api/cards")
 async def cards(call: Call) -> Reply:
     service = call.service
-    found = service.records.cards()
+    found = service.records.cards(call.person)
     warnings = service.inventory.notices()
     if not found:
         warnings.append(f"There is no card: {service.inventory.why_no_cards}.")
@@ -113,7 +134,7 @@ async def cards(call: Call) -> Reply:
 @route("POST", "/api/cards")
 async def change_cards(call: Call) -> Reply:
     service = call.service
-    service.people.require_admin(call.person, "change the cards")
+    service.people.require_admin(call.person)
     service.inventory.change(call.body(CardChange))
     service.books.set_cards(service.inventory.cards())
     service.dispatcher.settle_now()
@@ -123,7 +144,10 @@ async def change_cards(call: Call) -> Reply:
 @route("GET", "/api/reservations")
 async def reservations(call: Call) -> Reply:
     desk = call.service.reservations
-    return {"reservations": desk.records(call.person), "how_to_get_one": desk.how_to_get_one}
+    return {
+        "reservations": desk.records(call.person),
+        "how_to_get_one": desk.how_to_get_one(call.person),
+    }
 
 
 @route("POST", "/api/reservations")
@@ -150,7 +174,7 @@ def _require_owner(call: Call) -> None:
     if not call.person.owner:
         raise not_allowed(
             "A token lets its holder run jobs as that person, so only the account that runs the "
-            "service can make or revoke one, on the service's own machine."
+            "service can make one, on the service's own machine."
         )
 
 
@@ -158,10 +182,29 @@ def _require_owner(call: Call) -> None:
 async def add_token(call: Call) -> Reply:
     _require_owner(call)
     user = call.body(User).user
-    return {"user": user, "token": call.service.store.tokens.issue(user, time.time())}
+    return {
+        "user": user,
+        "token": call.service.store.tokens.issue(user, time.time(), is_link=False),
+    }
+
+
+@route("POST", "/api/links")
+async def add_links(call: Call) -> Reply:
+    """Only the owner may sign anyone in as an admin."""
+    service, names = call.service, list(dict.fromkeys(call.body(Users).users))
+    service.people.require_admin(call.person)
+    if any(service.people.named(name).admin for name in names):
+        _require_owner(call)
+    if not (url := service.console_url):
+        raise bad_input("The console is not being served. Start `colloq-gpu serve` first.")
+    with service.store.transaction():
+        tokens = {
+            name: service.store.tokens.issue(name, time.time(), is_link=True) for name in names
+        }
+    return {"links": [{"name": n, "link": f"{url}/sign-in/{token}"} for n, token in tokens.items()]}
 
 
 @route("DELETE", "/api/tokens/{}")
 async def revoke_tokens(call: Call, user: str) -> Reply:
-    _require_owner(call)
+    call.service.people.require_admin(call.person)
     return {"user": user, "revoked": call.service.store.tokens.revoke(user)}

@@ -3,11 +3,14 @@
 import asyncio
 import logging
 import os
+import shutil
 import signal
 import socket
 import stat
 from collections.abc import Callable
-from typing import NamedTuple
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from tornado.httpserver import HTTPServer
 from tornado.netutil import bind_sockets
@@ -18,9 +21,11 @@ from ..service.service import Mode, Service
 from ..system.accounts import Account
 from ..system.files import make_folder, try_lock
 from ..system.home import Home, require_linux, socket_address
-from . import api  # noqa: F401  (importing it declares the routes)
-from .routing import application
+from . import api, competition_api, jupyter_api, metrics  # noqa: F401  (importing them declares the routes)
+from .console import competition_pages, downloads, pages, signing_in  # noqa: F401
+from .handler import application
 
+USUAL_PORT = 8340
 _MOST_HEADER_BYTES = 256 << 10  # room for the ids of every job that one order can hold
 _MOST_LOG_BYTES = 8 << 20
 _SLOWEST_BODY_S = 600
@@ -28,7 +33,12 @@ _SLOWEST_BODY_S = 600
 
 class Address(NamedTuple):
     host: str
-    port: int
+    port: int | None  # None is the usual one if that is free, and else any
+
+    @property
+    def url(self) -> str:
+        host = "127.0.0.1" if self.host in ("", "0.0.0.0", "::") else self.host
+        return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
 
 
 def serve(
@@ -48,7 +58,8 @@ def serve(
             )
         if mode is Mode.ON_DEMAND:
             _log_to_file(home)
-        listeners = [_listen_on_socket(home, mode)]
+        own = _listen_on_socket(home.socket, 0o666 if mode is Mode.SHARED else 0o600)
+        others = [_listen_on_socket(home.door / "service.sock", 0o666)]
     except OSError as error:
         raise bad_setting(
             f"Cannot keep the service's files in {home.path}: {error.strerror}. "
@@ -56,11 +67,13 @@ def serve(
         ) from None
     try:
         if address:
-            listeners += _listen_on_port(address)
-            address = Address(address.host, listeners[-1].getsockname()[1])
-        asyncio.run(
-            _run(Service(home, loaded, fingerprint, mode), listeners, lambda: on_ready(address))
-        )
+            others += _listen_on_port(address)
+            address = Address(address.host, others[-1].getsockname()[1])
+        service = Service(home, loaded, fingerprint, mode)
+        if address:
+            service.local_url = address.url
+            service.console_url = (loaded.console_url or address.url).rstrip("/")
+        asyncio.run(_run(service, own, others, lambda: on_ready(address)))
     finally:
         home.socket.unlink(missing_ok=True)
 
@@ -79,8 +92,14 @@ def _prepare(home: Home, mode: Mode) -> None:
         home.path.chmod(stat.S_IMODE(info.st_mode) | 0o011)
         if home.socket.parent != home.path:
             make_folder(home.socket.parent, 0o755)
-    make_folder(home.jobs, 0o711)
-    make_folder(home.simulated_use, 0o1733 if os.geteuid() == 0 else 0o700)
+    for folder in (home.jobs, home.seats):
+        make_folder(folder, 0o711)
+    for folder in (home.door, home.open_data):
+        make_folder(folder, 0o755)
+    make_folder(home.competitions, 0o700)
+    shutil.rmtree(home.uploads, ignore_errors=True)
+    make_folder(home.uploads, 0o700)
+    make_folder(home.simulated_use, 0o1733)
 
 
 def _log_to_file(home: Home) -> None:
@@ -90,20 +109,23 @@ def _log_to_file(home: Home) -> None:
     os.dup2(os.open(home.log, flags, 0o600), 2)
 
 
-def _listen_on_socket(home: Home, mode: Mode) -> socket.socket:
+def _listen_on_socket(path: Path, mode: int) -> socket.socket:
     listener = socket.socket(socket.AF_UNIX)
-    home.socket.unlink(missing_ok=True)
-    with socket_address(home.socket) as address:
+    path.unlink(missing_ok=True)
+    with socket_address(path) as address:
         listener.bind(address)
-    home.socket.chmod(0o666 if mode is Mode.SHARED else 0o600)
+    path.chmod(mode)
     listener.listen(1024)
     listener.setblocking(False)
     return listener
 
 
 def _listen_on_port(address: Address) -> list[socket.socket]:
+    if address.port is None:
+        with suppress(OSError):
+            return bind_sockets(USUAL_PORT, address.host)
     try:
-        return bind_sockets(address.port, address.host)
+        return bind_sockets(address.port or 0, address.host)
     except OSError as error:
         raise bad_setting(
             f"Cannot listen on {address.host}, port {address.port}: {error.strerror}. "
@@ -112,21 +134,28 @@ def _listen_on_port(address: Address) -> list[socket.socket]:
 
 
 async def _run(
-    service: Service, listeners: list[socket.socket], on_ready: Callable[[], None]
+    service: Service, own: socket.socket, others: list[socket.socket], on_ready: Callable[[], None]
 ) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, service.stopping.set)
-    server = HTTPServer(
-        application(service), max_header_size=_MOST_HEADER_BYTES, body_timeout=_SLOWEST_BODY_S
-    )
+    limits: dict[str, Any] = {
+        "max_header_size": _MOST_HEADER_BYTES,
+        "body_timeout": _SLOWEST_BODY_S,
+    }
+    servers = {
+        HTTPServer(application(service, trusts_uid=True), **limits): [own],
+        HTTPServer(application(service, trusts_uid=False), **limits): others,
+    }
     async with asyncio.TaskGroup() as group:
         chores = [group.create_task(chore) for chore in service.chores()]
         await service.dispatcher.ready.wait()
-        server.add_sockets(listeners)
+        for server, listeners in servers.items():
+            server.add_sockets(listeners)
         on_ready()
         await service.stopping.wait()
-        server.stop()
-        await server.close_all_connections()
+        for server in servers:
+            server.stop()
+            await server.close_all_connections()
         for chore in chores:
             chore.cancel()
     service.store.close()

@@ -35,6 +35,7 @@ CREATE TABLE attempts (
     ended_at   REAL,
     PRIMARY KEY (claim, number)
 );
+CREATE INDEX attempts_by_end ON attempts (ended_at);
 
 CREATE TABLE grants (
     claim      INTEGER NOT NULL,
@@ -97,5 +98,49 @@ CREATE TABLE card_choices (
 CREATE TABLE tokens (
     hash    TEXT PRIMARY KEY,
     user    TEXT NOT NULL,
+    is_link INTEGER NOT NULL,  -- a sign-in link, which can run nothing outside a sandbox
     made_at REAL NOT NULL
+);
+
+-- A person in Jupyter, with their servers.
+CREATE TABLE seats (
+    user TEXT PRIMARY KEY,
+    seat TEXT NOT NULL  -- JSON
+);
+
+-- Single facts, such as where the Hub is.
+CREATE TABLE notes (
+    name  TEXT PRIMARY KEY,
+    value TEXT NOT NULL  -- JSON
+);
+
+-- Its rules and files are in its folder.
+CREATE TABLE competitions (
+    name     TEXT PRIMARY KEY,
+    is_open  INTEGER NOT NULL,
+    revision INTEGER NOT NULL  -- rises with each change that the baseline must be checked against
+);
+
+CREATE TABLE submissions (
+    id          INTEGER PRIMARY KEY REFERENCES claims,  -- the claim that runs its notebook
+    competition TEXT NOT NULL REFERENCES competitions ON DELETE CASCADE,
+    user        TEXT NOT NULL,
+    purpose     TEXT NOT NULL,
+    revision    INTEGER NOT NULL,
+    uploaded_at REAL NOT NULL,
+    scoring     INTEGER REFERENCES claims,
+    judged_at   REAL,
+    reason      TEXT,  -- JSON
+    public      REAL,
+    private     REAL
+);
+CREATE INDEX submissions_by_user ON submissions (competition, user, uploaded_at);
+CREATE INDEX submissions_unjudged ON submissions (id) WHERE judged_at IS NULL;
+
+-- Who changed what.
+CREATE TABLE changes (
+    time   REAL NOT NULL,
+    user   TEXT NOT NULL,
+    action TEXT NOT NULL,
+    detail TEXT NOT NULL
 );

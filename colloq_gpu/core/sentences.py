@@ -1,0 +1,210 @@
+"""The sentence for each reason. A key is its code, and then its `case` where it has one."""
+
+from .errors import N_
+
+_WAITS = {
+    "cards_full": N_("Waiting for a card: those that suit it are full."),
+    "cards_held_outside": N_(
+        "Waiting for a card: programs that colloq-gpu did not start hold {outside_mib} MiB of "
+        "the room that it needs."
+    ),
+    "cards_out_of_service": N_(
+        "Waiting for a card: those that suit it are drained, gone or not answering. See "
+        "`colloq-gpu cards`."
+    ),
+    "reserved": N_("Waiting for a card: those with room are reserved until {until:moment}."),
+    "reservation_ahead": N_(
+        "A card has room, but is reserved from {until:moment}. With a time limit of "
+        "{until:limit} or less this would start now."
+    ),
+    "reservation_ahead.soon": N_("A card has room, but is reserved from {until:moment}."),
+    "room_kept": N_(
+        "The free room is kept for a job that is ahead in the queue and can start by "
+        "{until:moment}. With a time limit of {until:limit} or less this would start now."
+    ),
+    "room_kept.soon": N_("The free room is kept for a job that is ahead in the queue."),
+    "cpus_full": N_("Waiting for CPUs: it needs {cpus}, and {free} of them are free."),
+    "ram_full": N_("Waiting for RAM: it needs {ram_mib} MiB, and {free} MiB are free."),
+    "user_ceiling": N_(
+        "Waiting for its sender's other jobs: one person may hold {ceiling_mib} MiB of GPU "
+        "memory at once."
+    ),
+    "target_ceiling": N_(
+        "Waiting for other jobs of its target, which may hold {ceiling_mib} MiB of GPU memory at "
+        "once."
+    ),
+    "bucket_full": N_("Waiting for its sender's other jobs: maxSimultaneousJobs is {most}."),
+    "not_before": N_("Waiting until {until:moment}, as it asked."),
+    "paused": N_("An admin has paused the queue."),
+    "after": N_("Waiting for job {job} to end."),
+}
+
+_ENDS = {
+    "cancelled": N_("Cancelled by {by}{cell:in_cell}."),
+    "cancelled.server": N_(
+        "{by} has ended your GPU slice. The kernels on the card were restarted."
+    ),
+    "cell_error": N_("Failed{cell:in_cell}: {error}"),
+    "cell_error.input": N_(
+        "Failed{cell:in_cell}: it asked for input, and a job has nobody to type it."
+    ),
+    "exit_code": N_("Ended with exit status {status}.{error:then}"),
+    "exit_code.signal": N_("Was ended by the signal {signal}.{error:then}"),
+    "kernel_died": N_("The kernel died{cell:in_cell} with exit status {status}.{error:then}"),
+    "kernel_died.signal": N_("The kernel died{cell:in_cell} of the signal {signal}.{error:then}"),
+    "kernel_died.veiled": N_("The kernel died{cell:in_cell}."),
+    "timed_out": N_("Stopped{cell:in_cell} at its time limit of {limit_s:span}."),
+    "timed_out.server": N_(
+        "Your GPU slice has reached the end of its time, and the kernels on the card were "
+        "restarted. Run your cells again to take a new one."
+    ),
+    "gpu_out_of_memory": N_(
+        "Ran out of GPU memory{cell:in_cell}. Its slice is {slice_mib} MiB, of which {cap_mib} "
+        "MiB are for tensors. Use a smaller batch or a smaller model."
+    ),
+    "gpu_out_of_memory.whole": N_(
+        "Ran out of GPU memory{cell:in_cell} with a whole card to itself. Use a smaller batch or "
+        "a smaller model."
+    ),
+    "gpu_out_of_memory.no_card": N_(
+        "Reported a lack of GPU memory{cell:in_cell}, and was given no card. Leave out --cpu."
+    ),
+    "gpu_out_of_memory.crowded": N_(
+        "Ran out of GPU memory{cell:in_cell} while inside its slice, because other programs had "
+        "filled the card. This is not the job's fault: see `colloq-gpu cards`."
+    ),
+    "host_out_of_memory": N_(
+        "Ran out of the machine's RAM (not GPU memory){cell:in_cell}. Load less data at once."
+    ),
+    "host_out_of_memory.limit": N_(
+        "Ran out of its {ram_mib} MiB of RAM (not GPU memory){cell:in_cell}. Load less data at "
+        "once."
+    ),
+    "over_slice": N_(
+        "Stopped{cell:in_cell}: it held {used_mib} MiB of GPU memory, and its slice is "
+        "{slice_mib} MiB. Use a smaller batch or a smaller model."
+    ),
+    "over_slice.other_card": N_(
+        "Stopped{cell:in_cell}: it held {used_mib} MiB on card {card}, which was not given to "
+        "it. Leave CUDA_VISIBLE_DEVICES as it is, and ask for the cards that the job needs."
+    ),
+    "slice_unreadable": N_(
+        "Stopped{cell:in_cell}: for {blind_s:span} the driver could not say how much of a shared "
+        "card it used. Tell the admin."
+    ),
+    "start_failed": N_("Could not start: {error}"),
+    "bad_image": N_("Its image could not be had. Check the name.{error:then}"),
+    "output_unsaved": N_("Ran to its end, but {path} could not be written: {error}."),
+    "runner_died": N_(
+        "The program that ran it was killed{cell:in_cell}, or the machine restarted."
+    ),
+    "no_output_file": N_("It wrote no {keep}."),
+    "no_output_file.not_a_file": N_("Its {keep} is a link or a special file. Write a plain one."),
+    "no_output_file.too_large": N_("Its {keep} is larger than 64 MB, which is the limit."),
+    "no_output_file.others": N_("It wrote no {keep}. It did write: {found:list}."),
+    "metric_failed": N_(
+        "The competition's metric failed. That is not your fault and costs you nothing: the "
+        "teacher can mend it and score your answers again.{error:then}"
+    ),
+    "disk_full": N_(
+        "Filled its {disk_mib} MiB of disk{cell:in_cell}. Write fewer or smaller files."
+    ),
+    "expired": N_("Had not started by its notAfter time, {not_after:moment}."),
+    "no_room_now": N_("Is interactive, so it starts at once or not at all, and there was no room."),
+    "no_room_now.server": N_("No slice was free."),
+    "idle": N_(
+        "Your GPU slice was taken back, because it stood idle while someone waited. The kernels "
+        "on the card were restarted. Run your cells again to take a new one."
+    ),
+    "card_lost": N_("Card {card} stopped answering."),
+    "never_launched": N_("Its runner could not be started. See the service's log."),
+}
+
+_NOTES = {
+    "slices_free": N_("slice ≈ {slice_mib:gb} GB, {free} of {total} free"),
+    "slices_free.until": N_(
+        "slice ≈ {slice_mib:gb} GB, {free} of {total} free until a reservation begins at "
+        "{until:moment}"
+    ),
+    "full_house": N_(
+        "slice ≈ {slice_mib:gb} GB, 0 of {total} free, {waiting} waiting. By the time limits, "
+        "the next is free by {until:moment}"
+    ),
+    "no_slices.no_card": N_("no card: {cause}"),
+    "no_slices.given": N_("all cards are given to submissions"),
+    "no_slices.reserved": N_("the cards are reserved until {until:moment}"),
+    "no_slices.unusable": N_("the cards are drained, not answering, or filled by other programs"),
+    "no_slices.now": N_(
+        "That cannot be had just now ({condition}). Choose on demand: your server starts at once "
+        "without a card, and a notebook waits in line when it needs one."
+    ),
+    "in_line.unknown": N_("Waiting for a GPU slice. Interrupt to give up."),
+    "in_line": N_(
+        "Waiting for a GPU slice: place {place}, ETA {until:moment}. Interrupt to give up."
+    ),
+    "in_line.limits": N_(
+        "Waiting for a GPU slice: place {place}, ETA {until:moment} at the latest, going by time "
+        "limits. Interrupt to give up."
+    ),
+    "terms": N_(
+        "An on-demand slice that stands idle for {idle_s:span} while someone waits is taken "
+        "back, after a countdown of {countdown_s:span} that any use cancels. Every slice ends "
+        "with its time, which you can extend if nothing is in the way. Only the kernels on the "
+        "card are stopped; your server and your files stay."
+    ),
+    "ending_soon.idle": N_(
+        "Your GPU slice is idle and someone is waiting. It will be taken back at {until:moment}, "
+        "unless you run a cell that holds it, or %gpuslice extend."
+    ),
+    "ending_soon.time": N_(
+        "Your GPU slice ends at {until:moment}. Save your work, or run %gpuslice extend."
+    ),
+    "kernel_stopped": N_(
+        "{name} was stopped: it grew last, and your processes together held {used_mib} MiB of a "
+        "slice of {slice_mib} MiB. Use a smaller batch, or shut down another notebook's kernel."
+    ),
+    "kernel_stopped.no_slice": N_(
+        "{name} was stopped: it took {used_mib} MiB of card {card}, and no slice was to be had "
+        "there. Run %gpuslice take first, to wait for one."
+    ),
+    "extended": N_("Your GPU slice is yours until {until:moment}."),
+    "release.nothing": N_("You hold no GPU slice."),
+    "release.asking": N_(
+        "This restarts the kernels on the card, whose variables are lost: {names}."
+    ),
+    "release.done": N_("Your GPU slice is being given back."),
+}
+
+SENTENCES = _WAITS | _ENDS | _NOTES
+
+# Said after the sentence to someone who can choose the job's terms, as a participant cannot.
+ADVICE = {
+    "gpu_out_of_memory": N_("Or ask for more with --gpu-memory."),
+    "over_slice": N_("Or ask for more with --gpu-memory."),
+    "timed_out": N_("Ask for more with --time."),
+    "host_out_of_memory.limit": N_("Or raise cpuMemoryGb."),
+    "cell_error.input": N_("Pass the value with -p NAME VALUE."),
+    "runner_died": N_("Send it again with `colloq-gpu resume`."),
+    "slice_unreadable": N_("A whole card, with --gpus 1, needs no such reading."),
+}
+
+# For JupyterLab's status bar, notifications and menu.
+LAB_LABELS = {
+    "gb": N_("GB"),
+    "simulated": N_("simulated"),
+    "on_demand": N_("on demand"),
+    "waiting": N_("waiting in line"),
+    "ends_in": N_("ends in"),
+    "keep": N_("Keep it"),
+    "more": N_("More"),
+    "nearly_full": N_("Your GPU slice is nearly full."),
+    "console": N_("Open the console"),
+    "no_console": N_("The console is not being served. Ask the admin."),
+    "link_data": N_("Put a competition's data beside this notebook"),
+    "rehearse": N_("Rehearse this notebook"),
+    "submit": N_("Submit this notebook"),
+    "competition": N_("Competition"),
+    "no_competition": N_("No competition is open."),
+    "linked": N_("The data is in data/, as it will be for a submission."),
+    "data_exists": N_("There is a data/ beside this notebook already. Move it away first."),
+}

@@ -1,0 +1,1 @@
+"""Competitions as the service runs them: their files, their submissions, and the verdicts."""

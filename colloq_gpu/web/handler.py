@@ -1,0 +1,186 @@
+"""Serves the routes: checks the caller and the size before the body is read, and words refusals."""
+
+import io
+import sqlite3
+import time
+from collections import defaultdict, deque
+from errno import ENOSPC
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import IO, Any
+
+from tornado import web
+from tornado.iostream import StreamClosedError
+from tornado.log import app_log
+
+from ..core.errors import N_, Refusal, Worded, bad_input
+from ..formats.text import MB, in_units
+from ..service.people import Person
+from ..service.service import Mode, Service
+from ..store.history import Change
+from ..system.language import preferred, translated
+from .console.rendering import refusal_page
+from .identity import HUB_PATH, caller, peer_of
+from .routing import ROUTES, Call, Document, Route
+
+UPLOADS_A_MINUTE = 60
+_STATUS = {
+    "not_signed_in": 401,
+    "not_allowed": 403,
+    "not_found": 404,
+    "too_large": 413,
+    "too_often": 429,
+}
+_HEADERS = {
+    # No script runs but our own file, whatever text has found its way into a page.
+    "Content-Security-Policy": (
+        "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
+        "base-uri 'none'; form-action 'self'; frame-ancestors 'self'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+_SLOWEST_UPLOAD_S = 6 * 3600
+_MOST_DETAIL_BYTES = 1000
+
+
+@web.stream_request_body
+class Handler(web.RequestHandler):
+    def initialize(self, service: Service, routes: dict[str, Route]) -> None:
+        self.service = service
+        self._routes = routes
+        self._body: IO[bytes] = io.BytesIO()
+        self._began = time.time()
+        self.person = Person("", None)
+        wanted = self.request.headers.get("Accept-Language", "")
+        self.language = (wanted and service.settings.language) or preferred(wanted)
+        # Behind a Hub's proxy, every address starts with this.
+        hub = f"{service.store.notes.get('hub_base_url')}{HUB_PATH}"
+        self.base = hub if f"{self.request.path}/".startswith(f"{hub}/") else ""
+
+    def set_default_headers(self) -> None:
+        for name, value in _HEADERS.items():
+            self.set_header(name, value)
+
+    async def prepare(self) -> None:
+        if not (found := self._routes.get(self.request.method or "")):
+            raise Refusal("not_found", N_("There is nothing at this address."))
+        self._route = found
+        if not found.public:
+            self.person = await caller(self.service, self)
+            self.language = self.person.language
+        length = self.request.headers.get("Content-Length", "0")
+        if len(length) > 18 or (length.isdecimal() and int(length) > found.most_bytes):
+            limit = in_units(found.most_bytes)
+            raise Worded("too_large", N_("That is larger than {limit}, the limit."), limit=limit)
+        connection: Any = self.request.connection
+        connection.set_max_body_size(found.most_bytes)
+        if found.paced:
+            self._keep_pace()
+        if found.upload:
+            self.service.people.require_admin(self.person)
+            self._body = NamedTemporaryFile(dir=self.service.home.uploads)  # noqa: SIM115
+            connection.set_body_timeout(_SLOWEST_UPLOAD_S)
+
+    def _keep_pace(self) -> None:
+        times, now = self.settings["uploads"][self.person.name], time.monotonic()
+        if len(times) == UPLOADS_A_MINUTE and now - times[0] < 60:
+            raise Worded("too_often", N_("The limit is {n} uploads a minute."), n=UPLOADS_A_MINUTE)
+        times.append(now)
+
+    def data_received(self, chunk: bytes) -> None:
+        self._body.write(chunk)
+
+    def on_finish(self) -> None:
+        self._body.close()
+
+    async def _act(self, *parts: str) -> None:
+        self.service.last_used = time.monotonic()
+        self._body.seek(0)
+        call = Call(self.service, self.person, self, self._body, peer_of(self), self._began)
+        reply = await self._route.action(call, *parts)
+        if self._route.logged and self._route.method != "GET":
+            self._log_change()
+        if not isinstance(reply, Document):
+            self.finish(reply)
+        elif isinstance(reply.content, Path):
+            await self._send_file(reply, reply.content)
+        else:
+            self._begin(reply)
+            self.finish(reply.content)
+
+    get = post = put = delete = _act
+
+    def _begin(self, document: Document) -> None:
+        self.set_status(document.status)
+        for name, value in {"Content-Type": document.type, **document.headers}.items():
+            self.set_header(name, value)
+
+    async def _send_file(self, document: Document, path: Path) -> None:
+        with open(path, "rb") as file:
+            self._begin(document)
+            self.set_header("Content-Length", path.stat().st_size)
+            while piece := file.read(MB):
+                self.write(piece)
+                await self.flush()
+
+    def _log_change(self) -> None:
+        self._body.seek(0)
+        body = b"" if self._route.upload else self._body.read(_MOST_DETAIL_BYTES)
+        action = f"{self.request.method} {(self.request.uri or '').removeprefix(self.base)}"
+        change = Change(time.time(), self.person.name, action[:500], body.decode(errors="replace"))
+        try:
+            self.service.store.history.note(change)
+        except sqlite3.OperationalError:  # the change is made, so the reply must not deny it
+            app_log.warning("Could not log %s by %s", change.action, change.user)
+
+    def compute_etag(self) -> None:
+        return None
+
+    def log_exception(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if not isinstance(error, Refusal | web.HTTPError | StreamClosedError):
+            app_log.error("%s failed", self._route.path, exc_info=(kind, error, traceback))  # type: ignore[arg-type]
+
+    def write_error(self, status_code: int, **details: Any) -> None:
+        status, refusal = self._as_refusal(details.get("exc_info", (None, None))[1])
+        refusal = Refusal(refusal.code, translated(refusal, self.language))
+        if self.request.path.removeprefix(self.base).startswith(("/api/", "/metrics")):
+            self.set_status(status)
+            self.finish(refusal.as_json())
+        else:
+            self._begin(page := refusal_page(self, status, refusal))
+            assert isinstance(page.content, bytes)
+            self.finish(page.content)
+
+    def _as_refusal(self, error: BaseException | None) -> tuple[int, Refusal]:
+        home = self.service.home
+        if isinstance(error, Refusal):
+            return _STATUS.get(error.code, 400), error
+        if isinstance(error, web.HTTPError):
+            return error.status_code, bad_input(f"The request could not be served ({error}).")
+        if isinstance(error, sqlite3.OperationalError) or getattr(error, "errno", 0) == ENOSPC:
+            return 503, Refusal(
+                "store_unwritable",
+                f"The service could not write ({error}), so nothing was changed. "
+                f"Make room on the disk that holds {home.path}, and try again.",
+            )
+        where = home.log if self.service.mode is Mode.ON_DEMAND else "its log"
+        return 500, Refusal("internal_error", f"The service failed. The admin sees why in {where}.")
+
+
+def application(service: Service, *, trusts_uid: bool) -> web.Application:
+    by_path: dict[str, dict[str, Route]] = defaultdict(dict)
+    for found in ROUTES:
+        pattern = found.path.replace(".", r"\.").replace("{}", "([^/]+)").removesuffix("/")
+        by_path[f"(?:.*/{HUB_PATH})?{pattern}/?"][found.method] = found
+    by_path[".*"] = {}
+    return web.Application(
+        [
+            (path, Handler, {"service": service, "routes": routes})
+            for path, routes in by_path.items()
+        ],
+        trusts_uid=trusts_uid,
+        uploads=defaultdict(lambda: deque(maxlen=UPLOADS_A_MINUTE)),
+        log_function=lambda _: None,
+    )

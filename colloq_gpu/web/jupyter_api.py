@@ -1,0 +1,121 @@
+"""The routes for the Hub, and for what runs in a person's Jupyter server."""
+
+import secrets
+import stat
+
+from ..core.errors import bad_input
+from ..formats.requests import HubLink
+from ..formats.spawning import Activity, Extension, HubUser, Release, Spawn, Started, Take
+from ..system.language import LANGUAGES
+from ..system.processes import Process
+from .api import Reply
+from .routing import Call, route
+
+
+def _process(call: Call) -> Process:
+    if not (process := call.peer and Process.of(call.peer.pid)):
+        raise bad_input(
+            "The service cannot see the process that asks. It must run on the same machine, "
+            "outside any container."
+        )
+    return process
+
+
+@route("POST", "/api/hub", logged=False)
+async def link(call: Call) -> Reply:
+    service = call.service
+    service.people.require_hub(call.person)
+    home = service.home.path  # servers must reach the door and their status files
+    home.chmod(stat.S_IMODE(home.stat().st_mode) | 0o011)
+    if (told := call.body(HubLink)).api_url:
+        service.hub.api_url = told.api_url
+        service.store.notes.set("hub_base_url", told.base_url)
+    return {"api_token": service.hub.token, "url": service.local_url}
+
+
+@route("POST", "/api/hub/outlook", logged=False)
+async def outlook_for_the_form(call: Call) -> Reply:
+    servers = call.service.servers
+    call.service.people.require_hub(call.person)
+    person, fixed = servers.meet(call.body(HubUser)), call.service.settings.language
+    languages = [fixed] if fixed else LANGUAGES  # the Hub does not tell which the browser wants
+    return {language: servers.outlook(person._replace(language=language)) for language in languages}
+
+
+@route("POST", "/api/hub/servers", logged=False)
+async def open_server(call: Call) -> Reply:
+    service = call.service
+    service.people.require_hub(call.person)
+    asked = call.body(Spawn)
+    if asked.hub_api_url:
+        service.hub.api_url = asked.hub_api_url
+    person = service.servers.meet(asked)
+    call.handler.language = person.language
+    return service.servers.open(person, asked)
+
+
+@route("POST", "/api/hub/servers/started", logged=False)
+async def server_started(call: Call) -> Reply:
+    call.service.people.require_hub(call.person)
+    call.service.servers.started(call.body(Started))
+    return {}
+
+
+@route("POST", "/api/hub/servers/stopped", logged=False)
+async def server_stopped(call: Call) -> Reply:
+    call.service.people.require_hub(call.person)
+    told = call.body(Started)
+    call.service.servers.close(told.user, told.server)
+    return {}
+
+
+@route("POST", "/api/slice/alone", logged=False)
+async def seat_a_lone_kernel(call: Call) -> Reply:
+    """With no Hub, a kernel counts as a server of its own."""
+    person, servers, pid = call.person, call.service.servers, _process(call).pid
+    if not person.local:
+        raise bad_input("A kernel asks for this on the service's own socket, with no token.")
+    asked = Spawn.model_validate(
+        {
+            "user": person.name,
+            "server": f"kernel {pid}",
+            "token": secrets.token_hex(24),
+            "options": {"gpu": "on-demand"},
+        }
+    )
+    call.service.room.seat(person.name).account = person.account
+    outfit = servers.open(person, asked, on_hub=False)
+    servers.started(Started(user=person.name, server=asked.server, pid=pid))
+    return outfit
+
+
+@route("GET", "/api/slice")
+async def own_outlook(call: Call) -> Reply:
+    return {**call.service.servers.outlook(call.person), "console": call.service.console_url}
+
+
+@route("POST", "/api/slice/take", logged=False)
+async def take(call: Call) -> Reply:
+    return await call.service.slices.take(call.person, call.body(Take), _process(call))
+
+
+@route("POST", "/api/slice/leave", logged=False)
+async def leave(call: Call) -> Reply:
+    call.service.slices.leave(call.person, _process(call))
+    return {}
+
+
+@route("POST", "/api/slice/activity", logged=False)
+async def activity(call: Call) -> Reply:
+    call.service.slices.note_activity(call.person, _process(call), busy=call.body(Activity).busy)
+    return {}
+
+
+@route("POST", "/api/slice/release", logged=False)
+async def release(call: Call) -> Reply:
+    return call.service.slices.release(call.person, confirmed=call.body(Release).confirmed)
+
+
+@route("POST", "/api/slice/extend", logged=False)
+async def extend(call: Call) -> Reply:
+    return {"message": call.service.slices.extend(call.person, call.body(Extension).duration)}

@@ -1,0 +1,131 @@
+"""The mixin that gives any spawner the GPU form, and its servers their slice."""
+
+import hmac
+from inspect import isawaitable
+from typing import TYPE_CHECKING, Any
+
+from tornado.web import HTTPError
+from traitlets import Unicode
+from traitlets.config import LoggingConfigurable
+
+from colloq_gpu import Refusal
+from colloq_gpu.backends.inside import in_front
+
+from . import _form, _link, _spawners
+
+if TYPE_CHECKING:
+    from jupyterhub.spawner import Spawner as _Base
+else:
+    _Base = LoggingConfigurable
+
+OPTIONS = ("gpu", "duration", "reservation_id")
+
+
+async def _settled(result: Any) -> Any:
+    return await result if isawaitable(result) else result
+
+
+def _for_the_user(refusal: Refusal) -> HTTPError:
+    """The one kind of error whose text the Hub shows on every page and to the REST API."""
+    status = {"gpu_unavailable": 409, "unreachable": 503}.get(refusal.code, 400)
+    error = HTTPError(status, "%s", refusal.message)
+    error.jupyterhub_message = refusal.message  # type: ignore[attr-defined]
+    return error
+
+
+class GPUSpawnerMixin(_Base):  # type: ignore[misc]
+    """Goes in front of a spawner: `class Mine(GPUSpawnerMixin, SystemdSpawner)`."""
+
+    gpu_account = Unicode(
+        help="""The Unix account that a person's servers run under, such as `jupyter-{username}`.
+
+        It is worked out for the local, systemd and Docker spawners. For another, set it so that
+        all of that account's processes count as the person's, and so that they can send jobs.
+        """
+    ).tag(config=True)
+
+    _outfit: dict[str, Any] | None = None
+
+    def _who(self) -> dict[str, Any]:
+        account = self.gpu_account.format(username=self.user.name) or _spawners.account(self)
+        groups = [group.name for group in self.user.groups]
+        return {"user": self.user.name, "groups": groups, "account": account}
+
+    async def get_options_form(self) -> str:
+        theirs = await super().get_options_form()
+        submitted, self.user.gpu_form_sent = getattr(self.user, "gpu_form_sent", None), None
+        try:
+            outlooks = await _link.call("POST", "hub/outlook", self._who())
+        except Refusal as refusal:
+            self.log.error("colloq-gpu: %s", refusal)
+            outlooks = {"en": None}
+        return (theirs or "") + _form.render(outlooks, submitted or {})
+
+    async def run_options_from_form(self, form_data: dict[str, Any]) -> dict[str, Any]:
+        """A refusal from here returns to the form, so this checks all that `start` will."""
+        self.user.gpu_form_sent = form_data  # on the user: the Hub may replace this spawner
+        ours = {name: form_data[name][0] for name in OPTIONS if form_data.get(name, [""])[0]}
+        rest = {name: values for name, values in form_data.items() if name not in OPTIONS}
+        language = rest.pop("gpu_language", [None])[0]
+        theirs = await _settled(super().run_options_from_form(rest))
+        await self._open(ours, only_check=True, language=language)
+        return {**(theirs or {}), **ours}
+
+    async def _run_apply_user_options(self, user_options: dict[str, Any]) -> None:
+        """The Hub warns of options that its hook does not know, or refuses them."""
+        theirs = {name: value for name, value in user_options.items() if name not in OPTIONS}
+        await super()._run_apply_user_options(theirs)
+
+    async def _open(
+        self, options: dict[str, Any], *, only_check: bool, language: str | None = None
+    ) -> dict[str, Any] | None:
+        # The same at each start, since a container that is started again keeps its variables.
+        whose = f"colloq-gpu\0{self.user.name}\0{self.user.created}\0{self.name}".encode()
+        spawn = {
+            **self._who(),
+            "language": language,
+            "server": self.name,
+            "token": hmac.new(self.user.settings["cookie_secret"], whose, "sha256").hexdigest(),
+            "options": {name: options[name] for name in OPTIONS if name in options},
+            "hub_api_url": self.hub.api_url,
+            "only_check": only_check,
+        }
+        try:
+            return await _link.call("POST", "hub/servers", spawn)
+        except Refusal as refusal:
+            if refusal.code == "unreachable" and options.get("gpu") == "none":
+                return None
+            raise _for_the_user(refusal) from None
+
+    async def start(self) -> Any:
+        self._outfit = await self._open(self.user_options or {}, only_check=False)
+        try:
+            if self._outfit:
+                _spawners.equip(self, self._outfit)
+            address = await _settled(super().start())
+        except BaseException:
+            await self._tell("stopped")
+            raise
+        self.user.gpu_form_sent = None
+        await self._tell("started", **_spawners.whereabouts(self))
+        return address
+
+    def get_env(self) -> dict[str, str]:
+        environment: dict[str, str] = super().get_env()
+        if not self._outfit:
+            return {**environment, "CUDA_VISIBLE_DEVICES": ""}
+        guard = in_front(environment, "PYTHONPATH", self._outfit["guard"])
+        return {**environment, **self._outfit["environment"], **guard}
+
+    async def run_post_stop_hook(self) -> Any:
+        """The Hub skips `stop` for a server that has died, but not this."""
+        await self._tell("stopped")
+        return await _settled(super().run_post_stop_hook())
+
+    async def _tell(self, news: str, **details: object) -> None:
+        """If it does not arrive, the service learns it from the Hub's list of servers."""
+        body = {"user": self.user.name, "server": self.name, **details}
+        try:
+            await _link.call("POST", f"hub/servers/{news}", body)
+        except Refusal as refusal:
+            self.log.warning("colloq-gpu: %s", refusal)
