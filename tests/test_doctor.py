@@ -1,5 +1,6 @@
 """`doctor`, on the stand-in driver."""
 
+import json
 import os
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 from colloq_gpu.doctor import nodes
 from colloq_gpu.gpu.readings import Found
 
+from .engines import IMAGE
 from .standin import CONTEXT_MIB, Card
 
 
@@ -172,3 +174,13 @@ def test_on_card_proves_nothing_on_simulated_cards_or_beside_a_service(gpu, driv
 def test_options_that_cannot_work_are_refused(gpu):
     assert "need --on-card" in gpu.refused("doctor", "--without-guard")
     assert "Cannot write" in gpu.refused("doctor", "--on-card", "--report", "/no/folder/a.md")
+
+
+def test_an_image_is_tried_as_a_job_and_fails_in_the_engines_words(gpu, driver, docker, light):
+    gpu.configure(f'containers.engine = {json.dumps(docker)}\nenvironments.small.image = "{IMAGE}"')
+
+    found = doctor(gpu, *light, status=1)
+
+    # It has no Python, and an engine without NVIDIA's toolkit has no card to give it.
+    assert failures(found)["environment small"].startswith("It does not start: ")
+    assert [job["state"] for job in gpu.json("jobs")] == ["failed"]

@@ -217,3 +217,8 @@ def test_a_full_dev_shm_is_named_and_other_errors_get_no_note(gpu, other_python)
 def test_a_job_ends_as_out_of_gpu_memory_whatever_the_note_says(name, value, figures):
     reason = of_cell_error(name, f"{value}{oom.NOTE}Tried to allocate 9.00 GiB, 1.00 GiB allowed")
     assert (reason.code, dict(reason.values)) == ("gpu_out_of_memory", figures)
+
+
+def test_free_empties_the_cache_on_a_whole_card_too(gpu, driver):
+    name = gpu.notebook(TORCH, "take(10_000);", "%gpuslice free")
+    assert "Freed 10000 MiB" in text_of(gpu.run(name, "--gpus", 1))

@@ -90,5 +90,5 @@ def _limit(options: Any, cards: int, most_mib: int) -> None:
         if (wanted := sum(limits)) > most_mib:
             text = _("{library}'s limit of {wanted} MiB is more than this slice has; using {most}.")
             notice(text.format(library=_NAME, wanted=round(wanted), most=most_mib))
-            limits = [max(1, limit * most_mib // wanted) for limit in limits]
+            limits = [max(1, int(limit / wanted * most_mib)) for limit in limits]
         card.memory_limit_mb[:] = limits

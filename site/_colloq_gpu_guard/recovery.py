@@ -21,6 +21,7 @@ _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENER
 
 def top(shell: Any, arguments: list[str]) -> None:
     Arguments("top").parse_args(arguments)
+    room.adopt_torch()
     hidden = shell.user_ns_hidden
     things = {
         name: value
@@ -50,6 +51,7 @@ def top(shell: Any, arguments: list[str]) -> None:
 
 def free(shell: Any, arguments: list[str]) -> None:
     Arguments("free").parse_args(arguments)
+    room.adopt_torch()
     before_mib = sum(room.use().libraries.values())
     _forget_the_error(shell)
     _forget_results(shell)

@@ -7,6 +7,7 @@ fitted again when another starts, and before each cell.
 from __future__ import annotations
 
 import os
+import sys
 import time
 from contextlib import suppress
 from typing import Any, Callable, NamedTuple
@@ -56,12 +57,13 @@ def enter(library: str, tenant: Tenant | None = None) -> int | None:
 
     As with `slice_cap`, this may wait, be interrupted, or raise.
     """
-    if not (cap_mib := guard.slice_cap()):
-        return None
-    trim()
-    now = use(fresh=True)
-    if tenant:
+    if cap_mib := guard.slice_cap():
+        trim()
+    now = use(fresh=bool(cap_mib))
+    if tenant:  # on a whole card too, for `%gpuslice free`
         _tenants[library] = tenant
+    if not cap_mib:
+        return None
     left_mib = now.left_for(library)
     if left_mib < cap_mib - GRACE_MIB:
         text = _(
@@ -73,8 +75,15 @@ def enter(library: str, tenant: Tenant | None = None) -> int | None:
     return left_mib
 
 
+def adopt_torch() -> None:
+    """A job on a whole card has no hooks, and its torch still has a cache to report and empty."""
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    if cuda and cuda.is_initialized():
+        _tenants.setdefault("torch", Tenant(cuda.memory_reserved, trim=cuda.empty_cache))
+
+
 def refit() -> None:
-    if any(tenant.fit for tenant in _tenants.values()):
+    if guard.cap_mib and any(tenant.fit for tenant in _tenants.values()):
         _fit(use(fresh=True))
 
 

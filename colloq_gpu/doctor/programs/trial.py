@@ -188,3 +188,5 @@ if __name__ == "__main__":
         globals()[sys.argv[1]](*sys.argv[2:])
     except Skipped as why:
         report(skipped=str(why))
+    # torch aborts if Python exits while its autograd thread still waits to tidy the last step.
+    time.sleep(0.2)
