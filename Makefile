@@ -5,7 +5,9 @@ BIN := $(VENV)/bin
 # An editable install copies these, so it is made again when they change.
 COPIED := pyproject.toml site/colloq_gpu.pth $(shell find jupyter_ext/etc jupyter_ext/labextension -type f)
 
-.PHONY: demo test quick lint bench
+CATALOGUE := -D colloq_gpu -d site/_colloq_gpu_guard/locale
+
+.PHONY: demo test quick lint translations screenshots bench
 
 demo: $(VENV)/.runs
 	$(BIN)/colloq-gpu demo
@@ -21,6 +23,16 @@ lint: $(VENV)/.tests
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Adds the code's new messages to the catalogue. Translate them, and run it again.
+translations: $(VENV)/.tests
+	$(BIN)/pybabel extract -F babel.cfg --ignore-dirs='.*' --no-location --sort-output \
+		-o $(VENV)/messages.pot colloq_gpu site jupyter_ext
+	$(BIN)/pybabel update -i $(VENV)/messages.pot $(CATALOGUE) --no-wrap --ignore-obsolete -N
+	$(BIN)/pybabel compile $(CATALOGUE)
+
+screenshots: $(VENV)/.tests
+	$(BIN)/pytest tests/screenshots.py
 
 bench: $(VENV)/.tests
 	$(BIN)/python -m benchmarks

@@ -1,7 +1,7 @@
 import sys
 from importlib import import_module
 
-NAMES = ("scheduling",)
+NAMES = ("scheduling", "seminar", "guard")
 
 if unknown := set(sys.argv[1:]) - set(NAMES):
     sys.exit(f"There is no benchmark {unknown.pop()}. Choose from: {', '.join(NAMES)}.")

@@ -37,7 +37,6 @@ c.Spawner.start_timeout = c.Spawner.http_timeout = 120
 c.Spawner.args = [
     "--allow-root", "--LabApp.news_url=", "--LabApp.extension_manager=readonly",
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
-    "--LabApp.expose_app_in_browser=True",
 ]
 {more}
 from colloq_gpu_jupyter.hub import configure
@@ -197,7 +196,7 @@ def start_lab(page):
     page.click("#spawn_form [type=submit]")
     page.get_by_role("button", name="No", exact=True).click()  # to Jupyter's news
     page.locator(".jp-LauncherCard[data-category=Notebook]").first.click()
-    expect(page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")).to_be_visible()
+    expect(page.get_by_text("(ipykernel) | Idle")).to_be_visible()
 
 
 def run_cell(page, source):

@@ -9,6 +9,7 @@ from ..formats.notebook import MOST_CLEAN_BYTES
 from ..formats.requests import Upload
 from ..formats.text import MB
 from ..service.competitions.catalogue import Competition
+from ..system.language import translator
 from .api import HURRIED_S, Reply, jobs_reply
 from .routing import Call, route
 
@@ -25,11 +26,11 @@ def _managed(call: Call, name: str) -> Competition:
 
 
 def _reply(call: Call, found: Competition, *, changed: bool = False) -> Reply:
-    service, warnings = call.service, []
+    service, warnings, _ = call.service, [], translator(call.person.language)
     if found.rules.gpu and service.results.slice_mib() is None:
-        warnings.append("No card is given to submissions yet: `colloq-gpu cards give 0`.")
+        warnings.append(_("No card is given to submissions yet: `colloq-gpu cards give 0`."))
     if changed and found.stage.is_open:
-        warnings.append("If the solution or the metric has changed, rescore the submissions.")
+        warnings.append(_("If the solution or the metric has changed, rescore the submissions."))
     return {"competition": service.results.record(found), "warnings": warnings}
 
 

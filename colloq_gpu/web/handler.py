@@ -51,6 +51,8 @@ class Handler(web.RequestHandler):
         self.service = service
         self._routes = routes
         self._body: IO[bytes] = io.BytesIO()
+        self._refusal: Refusal | None = None
+        self._closing = False
         self._began = time.time()
         self.person = Person("", None)
         wanted = self.request.headers.get("Accept-Language", "")
@@ -64,6 +66,18 @@ class Handler(web.RequestHandler):
             self.set_header(name, value)
 
     async def prepare(self) -> None:
+        try:
+            await self._admit()
+        except Refusal as refusal:
+            length = self.request.headers.get("Content-Length", "0")
+            if not (length.isdecimal() and len(length) < 10 and int(length) <= MB):
+                self._closing = True
+                raise
+            # Closing on a body that is under way can lose the reply, so a small one is let pass.
+            self._refusal = refusal
+            self.request.connection.set_max_body_size(MB)  # type: ignore[union-attr]
+
+    async def _admit(self) -> None:
         if not (found := self._routes.get(self.request.method or "")):
             raise Refusal("not_found", N_("There is nothing at this address."))
         self._route = found
@@ -96,6 +110,8 @@ class Handler(web.RequestHandler):
         self._body.close()
 
     async def _act(self, *parts: str) -> None:
+        if self._refusal:
+            raise self._refusal
         self.service.last_used = time.monotonic()
         self._body.seek(0)
         call = Call(self.service, self.person, self, self._body, peer_of(self), self._began)
@@ -140,9 +156,11 @@ class Handler(web.RequestHandler):
 
     def log_exception(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         if not isinstance(error, Refusal | web.HTTPError | StreamClosedError):
-            app_log.error("%s failed", self._route.path, exc_info=(kind, error, traceback))  # type: ignore[arg-type]
+            app_log.error("A %s failed", self.request.method, exc_info=(kind, error, traceback))  # type: ignore[arg-type]
 
     def write_error(self, status_code: int, **details: Any) -> None:
+        if self._closing:
+            self.set_header("Connection", "close")
         status, refusal = self._as_refusal(details.get("exc_info", (None, None))[1])
         refusal = Refusal(refusal.code, translated(refusal, self.language))
         if self.request.path.removeprefix(self.base).startswith(("/api/", "/metrics")):

@@ -32,7 +32,7 @@ def in_a_server(word: str) -> bool:
     return SERVER in os.environ
 
 
-def _call(method: str, path: str, body: object = None) -> dict[str, Any]:
+def call(method: str, path: str, body: object = None) -> dict[str, Any]:
     try:
         return service.call(method, path, body)
     except OSError as error:
@@ -59,7 +59,7 @@ def release(shell: Any, arguments: list[str]) -> None:
     confirmed = parser.parse_args(arguments).yes
     if not in_a_server("release"):
         return
-    answer = _call("POST", "slice/release", {"confirmed": confirmed})
+    answer = call("POST", "slice/release", {"confirmed": confirmed})
     print(answer["message"], flush=True)
     if not answer["released"]:
         print("To go ahead: %gpuslice release --yes")
@@ -67,12 +67,12 @@ def release(shell: Any, arguments: list[str]) -> None:
 
 def extend(shell: Any, arguments: list[str]) -> None:
     if in_a_server("extend"):
-        print(_call("POST", "slice/extend", {"duration": " ".join(arguments) or None})["message"])
+        print(call("POST", "slice/extend", {"duration": " ".join(arguments) or None})["message"])
 
 
 def queue(shell: Any, arguments: list[str]) -> None:
     if in_a_server("queue"):
-        print(_call("GET", "slice")["condition"]["message"])
-        for job in _call("GET", "jobs?ended=0")["jobs"]:
+        print(call("GET", "slice")["condition"]["message"])
+        for job in call("GET", "jobs?ended=0")["jobs"]:
             place = f"place {job['place']}" if job["place"] else job["state"]
             print(f"{job['id']:>6}  {place:<10} {job['user']:<16} {job['name']}")

@@ -10,6 +10,7 @@ from contextlib import suppress
 import _colloq_gpu_guard as guard
 
 from . import status, visible
+from .language import _
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,12 +36,8 @@ def _use(told: dict[str, Any]) -> None:
             os.environ[name] = str(told[key])
 
 
-def is_taker() -> bool:
-    return _taken_by == os.getpid()
-
-
 def take_once() -> None:
-    if not is_taker():
+    if _taken_by != os.getpid():
         take({})
 
 
@@ -69,7 +66,7 @@ def take(wish: dict[str, Any]) -> None:
         if said:
             print(file=sys.stderr)
     if said:
-        print("colloq-gpu: It is your turn.", file=sys.stderr)
+        print("colloq-gpu:", _("It is your turn."), file=sys.stderr)
     _use(answer)
     guard.cap_mib, _taken_by = answer["cap_mib"], os.getpid()
 
@@ -84,7 +81,7 @@ def _ask(wish: dict[str, Any]) -> dict[str, Any]:
         if stored.get("cards") and stored["home"] == wish["card"]:
             return {**stored, "held": True}
         time.sleep(1)
-        return {"held": False, "message": "Waiting for the service, which does not answer."}
+        return {"held": False, "message": _("Waiting for the service, which does not answer.")}
 
 
 def watch_cells(shell: Any) -> None:
@@ -93,13 +90,12 @@ def watch_cells(shell: Any) -> None:
     told_until = [time.time() - 60]
 
     def report(busy: bool) -> None:
-        if is_taker():
-            from . import service
+        from . import service
 
-            with suppress(OSError, service.NoSlice):
-                service.call("POST", "slice/activity", {"busy": busy}, seconds=1)
+        with suppress(OSError, service.NoSlice):
+            service.call("POST", "slice/activity", {"busy": busy}, seconds=1)
 
-    def before(*_: object) -> None:
+    def before(*event: object) -> None:
         report(busy=True)
         for notice in status.load()[0].get("notices", ()):
             if notice["time"] > told_until[0]:

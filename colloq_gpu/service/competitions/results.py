@@ -86,11 +86,8 @@ class Results:
         if submission.public is None:
             return _("The rehearsal ran to its end and wrote submission.csv.")
         scored = _("Public score: {score}.").format(score=f"{submission.public:.6g}")
-        return (
-            f"{scored} {_('It was sent after the deadline, so it is not ranked.')}"
-            if late
-            else scored
-        )
+        unranked = _("It was sent after the deadline, so it is not ranked.")
+        return f"{scored} {unranked}" if late else scored
 
     def private_is_open(self, found: Competition) -> bool:
         deadline = found.rules.deadline

@@ -181,7 +181,7 @@ class Servers:
             raise unavailable(
                 N_(
                     "Your servers share one slice, and yours is smaller, awaited or just being "
-                    "freed."
+                    "freed. "
                     "Choose on demand, or stop your other server first."
                 )
             )

@@ -167,8 +167,7 @@ class Slices:
             raise bad_input(
                 N_(
                     "This kernel is bound to a card outside the reservation. Restart it, and take "
-                    "the"
-                    "slice before you import a framework."
+                    "the slice before you import a framework."
                 )
             )
         return need
