@@ -48,7 +48,7 @@ def main() -> None:
             "COLLOQ_GPU_CARDS": "GPU-0",
             "CUDA_VISIBLE_DEVICES": "GPU-0",
         }
-        hooked = "import sys; sys.modules['_colloq_gpu_guard.hooks']"
+        hooked = "import sys; assert sys.modules['_colloq_gpu_guard'].cap_mib"
         for python in (bare, installed):
             subprocess.run([python, "-c", hooked], env=in_slice, check=True)
         cases: dict[str, tuple[str, dict[str, str]]] = {

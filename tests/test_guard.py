@@ -158,19 +158,13 @@ def test_a_library_that_has_changed_still_imports(gpu, bare_python, module):
     assert done.stdout == "1\n" and done.stderr.count("only watched") == 1
 
 
-def test_the_start_imports_nothing_but_the_hooks(gpu, bare_python):
+def test_the_start_imports_one_module(gpu, bare_python):
     def modules(**variables):
         return set(
             gpu.python("import sys; print(*sys.modules)", bare_python, **variables).stdout.split()
         )
 
-    ours = {
-        "sitecustomize",
-        "_colloq_gpu_guard",
-        "_colloq_gpu_guard.hooks",
-        "_colloq_gpu_guard.visible",
-    }
-    assert modules(**GUARDED) - modules() <= ours
+    assert modules(**GUARDED) - modules() <= {"sitecustomize", "_colloq_gpu_guard"}
 
 
 def test_a_platform_that_shows_only_the_slice_is_not_divided_again(driver, guarded):

@@ -2,12 +2,16 @@
 
 It runs in environments that lack colloq-gpu, so it uses the standard library of Python 3.8 and
 nothing else. It runs at the start of every Python in a slice, so it only sets hooks there: the
-module for a framework is imported when the user imports that framework. What runs at the start
-(this file, `hooks` and `visible`) imports nothing new, not even `__future__`.
+module for a framework is imported when the user imports that framework. Each file that is read adds
+2% to that start, so it needs this one alone, which imports nothing new, not even `__future__`.
 """
 
 import os
 import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 MIB = 1 << 20
 CAP = "COLLOQ_GPU_MEMORY_MB"
@@ -19,10 +23,13 @@ FROZEN_PYTHON = "COLLOQ_GPU_FROZEN_PYTHON"
 
 SERVER = "COLLOQ_GPU_SERVER"  # set, to its name, in a person's Jupyter server
 
+VISIBLE = "CUDA_VISIBLE_DEVICES"
+
 _MOST_MIB = 1 << 24
 
 # Read once, so that a later change of the variable lifts nothing. In a server, `slice_cap` sets it.
 cap_mib: "int | None" = None
+own_cards = ""  # kept here, since the variable can be changed
 _started = False
 _said: "set[str]" = set()
 
@@ -40,8 +47,6 @@ def start() -> None:
     cap_mib = _read_cap()
     if cap_mib is None and STATUS not in os.environ:
         return
-
-    from .hooks import after_import
 
     after_import("IPython.core.interactiveshell", "magic")
     if cap_mib or os.environ[STATUS]:  # blank in a lone Jupyter server, which only gets the magic
@@ -62,13 +67,66 @@ FRAMEWORKS = {
 
 
 def hold_frameworks() -> None:
-    from . import visible
-    from .hooks import after_import
-
-    visible.pin()
+    _pin_cards()
     if cap_mib or SERVER in os.environ:
         for library, handler in FRAMEWORKS.items():
             after_import(library, handler)
+
+
+class _Finder:
+    """Stays for good: a probe with `find_spec` looks just like the start of an import."""
+
+    def __init__(self) -> None:
+        self.handlers: dict[str, str] = {}
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        if name not in self.handlers:
+            return None
+        from .hooks import hooked_spec
+
+        return hooked_spec(name, path, target, self.handlers[name])
+
+
+_finder = _Finder()
+
+
+def after_import(library: str, handler: str) -> None:
+    """Call `apply(module)` of the guard's module `handler` once `library` is imported."""
+    if library in sys.modules:
+        from .hooks import apply
+
+        apply(handler, sys.modules[library])
+    if not _finder.handlers:
+        sys.meta_path.insert(0, _finder)
+    _finder.handlers[library] = handler
+
+
+def _pin_cards() -> None:
+    """From now on, `visible` decides what CUDA_VISIBLE_DEVICES may become."""
+    global own_cards
+    if OWN_CARDS not in os.environ and VISIBLE not in os.environ:
+        return
+    # Also a variable, for `!CUDA_VISIBLE_DEVICES=1 ...`
+    own_cards = os.environ.setdefault(OWN_CARDS, os.environ.get(VISIBLE, ""))
+    environ = type(os.environ)
+
+    class PinnedEnviron(environ):  # type: ignore[valid-type,misc]
+        def __setitem__(self, key: str, value: str) -> None:
+            if key == VISIBLE and isinstance(value, str) and value != own_cards:
+                from .visible import allowed
+
+                value = allowed(value, own_cards)
+            super().__setitem__(key, value)
+
+        def __delitem__(self, key: str) -> None:
+            super().__delitem__(key)
+            if key == VISIBLE:
+                # Unset would show every card. Only CUDA is told, so `clear()` still ends.
+                os.putenv(VISIBLE, own_cards)
+
+    PinnedEnviron.__name__ = environ.__name__
+    os.environ.__class__ = PinnedEnviron
+    os.environ[VISIBLE] = os.environ.get(VISIBLE, own_cards)
 
 
 def slice_cap() -> "int | None":
