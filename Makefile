@@ -7,13 +7,19 @@ COPIED := pyproject.toml site/colloq_gpu.pth $(shell find jupyter_ext/etc jupyte
 
 CATALOGUE := -D colloq_gpu -d site/_colloq_gpu_guard/locale
 
-.PHONY: demo test quick lint translations screenshots bench
+.PHONY: demo test test-frameworks quick lint translations screenshots bench
 
 demo: $(VENV)/.runs
 	$(BIN)/colloq-gpu demo
 
 test: $(VENV)/.tests
-	$(BIN)/pytest -n 3
+	$(BIN)/pytest -n 3 --durations 5
+
+# TensorFlow, JAX and CuPy get a Python of their own, since their CUDA wheels clash with torch's.
+test-frameworks: $(VENV)/.tests
+	$(PYTHON) -m venv $(VENV)-frameworks
+	$(VENV)-frameworks/bin/pip install --quiet -r tests/frameworks/requirements.txt
+	FRAMEWORKS_PYTHON=$(abspath $(VENV))-frameworks/bin/python $(BIN)/pytest tests/frameworks
 
 quick: $(VENV)/.tests
 	$(BIN)/pytest -m "not slow"

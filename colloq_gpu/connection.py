@@ -47,7 +47,7 @@ class Connection:
         self, url: str | None, token: str | None, home: str | None, warn: Callable[[str], None]
     ) -> None:
         self._url = url or (None if home else os.environ.get("COLLOQ_GPU_URL", "").strip())
-        self._token = (token or os.environ.get("COLLOQ_GPU_TOKEN", "")).strip() if self._url else ""
+        self._token = (token or os.environ.get("COLLOQ_GPU_TOKEN", "")).strip()
         self._warn = warn
         self.patience_s: float = _RETURN_S
         self._home: Home | None = None  # set where we may start a private service
@@ -57,6 +57,9 @@ class Connection:
             raise bad_setting("COLLOQ_GPU_TOKEN is not a token. Paste it again.")
         if not self._url:
             require_linux()
+            if self._token and not home:  # or the work would go under someone else's name
+                raise bad_setting("COLLOQ_GPU_TOKEN is set, so set COLLOQ_GPU_URL too.")
+            self._token = ""
             named = home or os.environ.get("COLLOQ_GPU_HOME")
             if not home and (door := os.environ.get("COLLOQ_GPU_DOOR")):  # in a Jupyter server
                 self._socket = Path(door, "service.sock")

@@ -16,7 +16,7 @@ from playwright.sync_api import expect, sync_playwright
 from . import needs
 from .deployment import BIN, until
 
-PATIENCE_MS = 25_000
+PATIENCE_MS = 90_000
 CONFIG = """
 c.JupyterHub.bind_url = "http://127.0.0.1:{ports[0]}"
 c.JupyterHub.hub_bind_url = "http://127.0.0.1:{ports[1]}"

@@ -42,7 +42,7 @@ def test_the_hub(gpu, hub, new_page):
 
     start_lab(page)
     page.get_by_role("menuitem", name="Settings").click()
-    page.get_by_role("menuitem", name="Theme", exact=True).hover()
+    page.locator(".lm-Menu-itemLabel").get_by_text("Theme", exact=True).click()
     page.get_by_text("JupyterLab Dark", exact=True).click()
     expect(page.locator("body")).to_have_attribute("data-jp-theme-light", "false")
     page.keyboard.press("Control+b")

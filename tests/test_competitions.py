@@ -236,3 +236,25 @@ def test_score_needs_no_service(gpu):
 
     assert gpu.json("competition", "score", "thirds", "a.csv") == {"public": 0.86, "private": 1}
     assert not list(gpu.home.iterdir())
+
+
+def test_a_change_reaches_waiting_submissions_and_old_scores_but_a_broken_metric_costs_none(gpu):
+    open_competition(gpu)
+    gpu.api("POST", "queue", {"paused": True})
+    waiting = send(gpu, answering(before="assert open('data/note.txt').read() == 'hidden'"))
+    gpu.write("thirds/hidden/note.txt", "hidden")
+    gpu.json("competition", "create", "thirds", "--update")
+    gpu.api("POST", "queue", {"paused": False})
+    assert gpu.wait(waiting)[0]["score"] == 1
+
+    gpu.api("POST", "competitions/thirds/rules", {"title": "T", "metric": "mae"})
+    gpu.json("wait", 1, waiting["id"])
+    before = standings(gpu)
+    assert [place[2] for place in before] == [0, 0.66]
+    gpu.write(
+        "thirds/metric.py", "HIGHER_IS_BETTER = False\ndef score(solution, submission): 1 / 0"
+    )
+    write_competition(gpu, metric="custom")
+    gpu.json("competition", "create", "thirds", "--update")
+    gpu.json("competition", "rescore", "thirds", status=1)
+    assert standings(gpu) == before

@@ -217,3 +217,16 @@ def test_old_jobs_lose_their_logs_and_keep_their_records_and_outputs(gpu):
 def test_a_class_list_as_people_save_it(tmp_path, text):
     (tmp_path / "class.csv").write_bytes(text.encode("utf-16"))
     assert rosters.read(tmp_path / "class.csv") == ["ann", "Zoé"]
+
+
+def test_a_sign_in_link_runs_nothing_outside_the_sandbox(gpu, room):
+    job = gpu.run(gpu.notebook("1"))
+    for command in (["resume", job["id"]], ["run", "a.ipynb"]):
+        gpu.refused(*command, code="not_allowed", **room.of(job["user"]))
+
+
+def test_a_token_without_its_address_or_a_misspelt_revoke_is_refused(gpu, room):
+    assert "COLLOQ_GPU_URL" in gpu.refused(
+        "jobs", code="bad_setting", COLLOQ_GPU_TOKEN=room.token("ann")
+    )
+    assert "Did you mean 'ann'" in gpu.refused("signin", "revoke", "Ann")

@@ -114,6 +114,7 @@ def test_training_works_under_the_cap(guarded):
         model(torch.randn(64, 512).cuda()).sum().backward()
         optimiser.step()
         assert model.weight.grad.is_cuda and torch.cuda.memory_allocated() > 0
+        __import__("os")._exit(0)  # torch's autograd thread can abort an exit that follows at once
     """)
 
 

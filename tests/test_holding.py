@@ -156,9 +156,17 @@ def test_what_a_stranger_holds_is_not_promised_and_the_stranger_is_left_alone(gp
     first, second = gpu.hold(), gpu.hold()
 
     assert (first["state"], second["reason"]) == ("running", "cards_held_outside")
-    assert other.poll() is None
+    assert other.poll() is None and "no listed process" not in gpu.command("cards").stderr
     other.kill()
     until(lambda: gpu.job(second)["state"] == "running")
+
+
+def test_memory_that_no_process_accounts_for_is_told_and_not_promised(gpu, driver):
+    driver.plug(Card(unlisted_mib=15_000))
+
+    assert [gpu.hold()["reason"] for _ in range(2)] == [None, "cards_held_outside"]
+    assert "no listed process accounts for" in gpu.command("cards").stderr
+    until(lambda: "no listed process" in (gpu.home / "service.log").read_text())
 
 
 def test_unreadable_use_stops_a_slice_but_not_a_whole_card(gpu, driver):

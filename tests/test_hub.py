@@ -7,6 +7,8 @@ import subprocess
 
 import pytest
 
+from colloq_gpu import Refusal
+
 from . import needs
 from .deployment import BIN, text_of, until
 from .engines import IMAGE
@@ -323,3 +325,24 @@ def test_a_lone_lab_serves_the_condition_and_its_kernels_take_and_send(gpu, lone
     assert session.get(f"{url}/colloq-gpu/slice").json()["slice"]["slice_mib"] == 3072
     kernel.shut_down()
     until(lambda: promised(gpu) == 0)
+
+
+def test_a_service_that_peoples_servers_cannot_reach_says_so(gpu, folder):
+    needs.other_users()
+    gpu.json("cards")
+    folder.chmod(0o700)
+    with pytest.raises(Refusal, match="closed to them"):
+        gpu.api("POST", "hub/servers", {"user": "ann", "account": "nobody", "token": "t" * 32})
+
+
+def test_a_second_servers_slice_is_checked_as_the_first_would_be(gpu):
+    gpu.json("cards")
+    spawn = {"user": "ann", "token": "t" * 32}
+    gpu.api("POST", "hub/servers", {**spawn, "options": {"gpu": "none"}})
+    gpu.api("POST", "queue", {"paused": True})
+    with pytest.raises(Refusal, match="paused the queue"):
+        gpu.api(
+            "POST",
+            "hub/servers",
+            {**spawn, "server": "b", "options": {"gpu": "slice"}, "only_check": True},
+        )

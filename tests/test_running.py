@@ -167,7 +167,7 @@ def test_a_job_has_its_senders_environment_and_umask_but_no_token(gpu):
     umask = os.umask(0o027)
     try:
         job = gpu.run(
-            "--out", "o", "--", "env", MINE="x y", COLLOQ_GPU_TOKEN="t", JPY_API_TOKEN="t"
+            "--out", "o", "--", "env", MINE="x y", JUPYTERHUB_API_TOKEN="t", JPY_API_TOKEN="t"
         )
     finally:
         os.umask(umask)
@@ -176,7 +176,7 @@ def test_a_job_has_its_senders_environment_and_umask_but_no_token(gpu):
     assert seen["MINE"] == "x y"
     assert seen["CUDA_VISIBLE_DEVICES"] == gpu.json("cards")[0]["uuid"]
     assert (seen["COLLOQ_GPU_MEMORY_MB"], seen["COLLOQ_GPU_CARD_MB"]) == ("5629", "24564")
-    assert not {"COLLOQ_GPU_TOKEN", "JPY_API_TOKEN", "COLLOQ_GPU_HOME"} & seen.keys()
+    assert not {"JUPYTERHUB_API_TOKEN", "JPY_API_TOKEN", "COLLOQ_GPU_HOME"} & seen.keys()
     assert stat.S_IMODE(os.stat(job["output"]).st_mode) == 0o640
     assert "x y" not in json.dumps(job)
 

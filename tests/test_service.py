@@ -167,7 +167,8 @@ def test_tcp_needs_a_token_but_for_health(gpu, url):
 
     me = gpu.api("GET", "service")["user"]
     remote["COLLOQ_GPU_TOKEN"] = token = gpu.json("token", "add", me)["token"]
-    assert gpu.run("--", "true", **remote)["user"] == me
+    assert gpu.run("--out", "o", "--", "env", **remote)["user"] == me
+    assert token not in gpu.read("o/env.log")
     gpu.refused("token", "add", "eve", code="not_allowed", **remote)
     assert not any(token.encode() in path.read_bytes() for path in gpu.home.glob("store.*"))
     gpu.json("token", "revoke", me)

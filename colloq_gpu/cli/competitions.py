@@ -212,13 +212,12 @@ def board(name: str, private: bool | None, as_csv: bool) -> None:
 @competition.command()
 @click.argument("name")
 @json_option
-def rescore(name: str) -> None:
+def rescore(name: str) -> int:
     """Score the kept answers again, and wait. No notebook is run."""
     client = connect()
-    show(
-        client.wait(client._records("jobs", "POST", _path(name, "/rescore"), {})),
-        progress.print_jobs,
-    )
+    records = client.wait(client._records("jobs", "POST", _path(name, "/rescore"), {}))
+    show(records, progress.print_jobs)
+    return 1 if any(record["reason"] == "metric_failed" for record in records) else 0
 
 
 @competition.command()

@@ -4,9 +4,10 @@ import csv
 import io
 from pathlib import Path
 
-from ..core.errors import bad_input
+from ..core.errors import bad_input, quoted
 from .text import MB, read_text
 
+_TOTALS = ("total", "итого", "всего")
 _HEADINGS = ("username", "user", "login", "name", "логин", "имя")
 
 
@@ -31,4 +32,7 @@ def read(path: Path) -> list[str]:
             raise bad_input(f"{path.name} has several columns. Head the right one `username`.")
     if not (names := [row[column] for row in rows if row[column:] and row[column]]):
         raise bad_input(f"{path.name} has no names.")
+    for name in names:
+        if name.lower() in _TOTALS or not any(map(str.isalnum, name)) or name.startswith("```"):
+            raise bad_input(f"{path.name} has the row {quoted(name)}, which is no name. Remove it.")
     return names

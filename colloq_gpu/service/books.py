@@ -121,10 +121,14 @@ class Books:
         self._unsettle()
 
     def set_limit(self, entry: Entry, limit_s: float) -> None:
-        """A waiting claim keeps its place, and a running one its slice."""
         claim = replace(entry.claim, terms=entry.claim.terms._replace(limit_s=limit_s))
+        self.amend(replace(entry, claim=claim))
+
+    def amend(self, entry: Entry) -> None:
+        """A waiting claim keeps its place, and a running one its slice."""
+        claim = entry.claim
         attempt = entry.ran and replace(entry.ran, grant=replace(entry.ran.grant, claim=claim))
-        entry = replace(entry, claim=claim, attempt=attempt or entry.attempt)
+        entry = replace(entry, attempt=attempt or entry.attempt)
         self.store.claims.save(entry)
         self.live[entry.id] = entry
         if attempt:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
 from math import inf
 from typing import Protocol
 
@@ -119,7 +120,7 @@ class Dispatcher:
         now = time.time()
         if self._books.unsettled or now >= self._due:
             for entry in self._books.settle(now):
-                self.keepers[entry.kind].start(entry)
+                self._safely(partial(self.keepers[entry.kind].start, entry))
             self._due = self._books.ledger.next_change(now)
 
     def _on_cards(self, cards: list[Found], cause: str) -> None:

@@ -82,6 +82,10 @@ class Jobs:
             raise bad_input(f"{name} is a {entries[0].kind}, and only a job can be resumed.")
         if entries[0].user != person.name:
             raise not_allowed(f"A job runs as its sender, so only {entries[0].user} can resume it.")
+        if not person.account or any(e.work and e.work.account != person.account for e in entries):
+            raise not_allowed(
+                "A job runs under a Unix account, and you have not signed in as that."
+            )
         if not name.strip().isdigit():
             entries = [e for e in entries if e.state in (State.FAILED, State.CANCELLED)]
             if not entries:

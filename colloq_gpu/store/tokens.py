@@ -27,5 +27,8 @@ class Tokens:
         row = self._db.run(query, token_hash(token)).fetchone()
         return (row[0], bool(row[1])) if row else None
 
+    def users(self) -> list[str]:
+        return [user for (user,) in self._db.run("SELECT DISTINCT user FROM tokens")]
+
     def revoke(self, user: str) -> int:
         return self._db.run("DELETE FROM tokens WHERE user = ?", user).rowcount

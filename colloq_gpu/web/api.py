@@ -7,7 +7,7 @@ import time
 from typing import Any
 
 from .. import __version__
-from ..core.errors import Refusal, bad_input
+from ..core.errors import Refusal, bad_input, did_you_mean, quoted
 from ..formats import order
 from ..formats.limits import MOST_ORDER_BYTES
 from ..formats.requests import Booking, CardChange, Ids, Pause, Resume, Shutdown, Until, User, Users
@@ -101,7 +101,9 @@ async def resume(call: Call, name: str) -> Reply:
     service, entry = call.service, call.service.jobs.find(call.person, [name])[0]
     if entry.kind is Kind.SUBMISSION:
         service.people.require_admin(call.person)
-        return await jobs_reply(call, service.submissions.rerun(call.person, entry), HURRIED_S)
+        return await jobs_reply(
+            call, await service.submissions.rerun(call.person, entry), HURRIED_S
+        )
     entries, warnings = service.jobs.resume(call.person, name, call.body(Resume).notebooks)
     return {**await jobs_reply(call, entries, HURRIED_S), "warnings": warnings}
 
@@ -207,4 +209,8 @@ async def add_links(call: Call) -> Reply:
 @route("DELETE", "/api/tokens/{}")
 async def revoke_tokens(call: Call, user: str) -> Reply:
     call.service.people.require_admin(call.person)
-    return {"user": user, "revoked": call.service.store.tokens.revoke(user)}
+    tokens = call.service.store.tokens
+    if not (revoked := tokens.revoke(user)):
+        hint = did_you_mean(user, tokens.users())[:200]
+        raise bad_input(f"{quoted(user)} has no token or link.{hint}")
+    return {"user": user, "revoked": revoked}

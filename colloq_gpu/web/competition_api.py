@@ -25,12 +25,10 @@ def _managed(call: Call, name: str) -> Competition:
     return _found(call, name)
 
 
-def _reply(call: Call, found: Competition, *, changed: bool = False) -> Reply:
+def _reply(call: Call, found: Competition) -> Reply:
     service, warnings, _ = call.service, [], translator(call.person.language)
     if found.rules.gpu and service.results.slice_mib() is None:
         warnings.append(_("No card is given to submissions yet: `colloq-gpu cards give 0`."))
-    if changed and found.stage.is_open:
-        warnings.append(_("If the solution or the metric has changed, rescore the submissions."))
     return {"competition": service.results.record(found), "warnings": warnings}
 
 
@@ -44,7 +42,7 @@ async def competitions(call: Call) -> Reply:
 async def create(call: Call, name: str) -> Reply:
     update = bool(call.number("update", 0, 1))
     made = await call.service.competitions.unpack(name, Path(call.content.name), update=update)
-    return _reply(call, made, changed=True)
+    return _reply(call, made)
 
 
 @route("POST", "/api/competitions/{}/rules")
@@ -63,7 +61,7 @@ async def set_rules(call: Call, name: str) -> Reply:
 async def put_file(call: Call, name: str, part: str) -> Reply:
     file_name, upload = call.handler.get_query_argument("name", ""), Path(call.content.name)
     changed = await call.service.competitions.put(_managed(call, name), part, file_name, upload)
-    return _reply(call, changed, changed=True)
+    return _reply(call, changed)
 
 
 @route("POST", "/api/competitions/{}/check")

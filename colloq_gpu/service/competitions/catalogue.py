@@ -60,6 +60,8 @@ class Competitions:
         self._stored = books.store.competitions
         self._changing = asyncio.Lock()
         self._examined: sandbox.Examination | None = None
+        self.engine: list[str] | None = None  # the latest that was found to work
+        self.on_change: Callable[[Competition, bool], None] = lambda *_: None
         self._cuda: dict[Runtime, bool] = {}
 
     @cached_property
@@ -110,6 +112,11 @@ class Competitions:
             self._examined = await asyncio.to_thread(sandbox.examine)
         return self._examined
 
+    async def find_engine(self) -> list[str]:
+        configured = self._settings.containers.engine
+        self.engine = await asyncio.to_thread(containers.find_engine, configured)
+        return self.engine
+
     async def can_use_a_gpu(self, rules: Rules) -> bool:
         cards, runtime = self._books.ledger.cards.values(), self.runtime(rules)
         if cards and all(card.simulated for card in cards):
@@ -117,15 +124,14 @@ class Competitions:
         if not self._cuda.get(runtime):
             inside = []
             if runtime.image:
-                engine = await asyncio.to_thread(
-                    containers.find_engine, self._settings.containers.engine
-                )
+                engine = await self.find_engine()
                 inside = [*engine, "run", "--rm", "--network=none", "--entrypoint=", runtime.image]
             self._cuda[runtime] = await asyncio.to_thread(sandbox.has_cuda, runtime.python, inside)
         return self._cuda[runtime]
 
     async def _check_rules(self, rules: Rules) -> None:
-        self.runtime(rules)
+        if self.runtime(rules).image:
+            await self.find_engine()
         if not all(map(find_spec, ("sklearn", "pandas"))):
             raise bad_input("Scoring needs scikit-learn and pandas. Install colloq-gpu with [all].")
         if rules.gpu and not await self.can_use_a_gpu(rules):
@@ -195,6 +201,7 @@ class Competitions:
                 stage = before.stage if before else Stage()
                 if complete or stage.is_open:
                     await asyncio.to_thread(checks.check, draft, rules)
+                stale = await asyncio.to_thread(_scores_differ, before, draft, rules)
                 if rules_only and before:  # runs that are under way keep their data
                     (draft / competition.FILE).chmod(0o644)
                     (draft / competition.FILE).rename(before.folder.path / competition.FILE)
@@ -204,6 +211,7 @@ class Competitions:
                     files.swap_in(draft, self._home.competitions / name, old)
                 same = rules_only and before and _conditions(before.rules) == _conditions(rules)
                 changed = self._save(name, stage._replace(revision=stage.revision + (not same)))
+                self.on_change(changed, stale)
                 if stage.is_open and not rules_only:
                     await self._publish(changed)
                 return changed
@@ -256,3 +264,12 @@ class Competitions:
 
 def _conditions(rules: Rules) -> dict[str, object]:
     return rules.model_dump(include=_CONDITIONS)
+
+
+def _scores_differ(before: Competition | None, draft: Path, rules: Rules) -> bool:
+    def basis(folder: Path, rules: Rules) -> tuple[object, ...]:
+        paths = (folder / name for name in ("solution.csv", "metric.py"))
+        contents = (path.exists() and path.read_bytes() for path in paths)
+        return rules.metric, rules.id_column, rules.public_share, *contents
+
+    return before is not None and basis(before.folder.path, before.rules) != basis(draft, rules)

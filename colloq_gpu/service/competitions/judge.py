@@ -91,6 +91,8 @@ class Judge:
 
     def _conclude(self, submission: Submission, reason: Reason | None, **scores: float) -> None:
         public, private = scores.get("public"), scores.get("private")
+        if reason and reason.code is End.METRIC_FAILED:  # which must not cost anyone a score
+            public, private = submission.public, submission.private
         self.note(
             replace(
                 submission, judged_at=time.time(), reason=reason, public=public, private=private

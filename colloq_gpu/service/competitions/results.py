@@ -44,7 +44,13 @@ class Results:
         """A submission runs until it has its verdict, which comes after its notebook has ended."""
         record |= dict.fromkeys(("competition", "purpose", "score", "private_score", "late"))
         if not (submission := self._stored.get(entry.id)):
-            return record | {"output": None}  # its competition has been deleted
+            gone = translator(reader.language)(N_("Its competition has been deleted."))
+            return record | {
+                "state": State.CANCELLED,
+                "reason": End.CANCELLED,
+                "message": gone,
+                "output": None,
+            }
         found, own = self._competitions.all[submission.competition], reader.may_manage(entry.user)
         late = submission.purpose is Purpose.ENTRY and is_late(
             submission.uploaded_at, found.rules.deadline

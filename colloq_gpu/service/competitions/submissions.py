@@ -9,7 +9,6 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from ...backends import containers
 from ...competitions import folder as checks
 from ...competitions.foresight import findings
 from ...core.cards import Role
@@ -61,6 +60,7 @@ class Submissions:
         self._competitions = competitions
         self._judge = judge
         self._stored = books.store.competitions
+        competitions.on_change = self._follow_change
 
     async def upload(
         self, person: Person, found: Competition, sent: Upload, began: float
@@ -89,30 +89,62 @@ class Submissions:
             person, found, Purpose.BASELINE, checks.BASELINE, cleaned, time.time()
         )
 
-    def _claim(self, person: Person, found: Competition) -> Claim:
-        rules, claims = found.rules, self._books.store.claims
+    def _terms(self, found: Competition) -> Terms:
+        rules = found.rules
         # On a card the slice is what is scarce. With its CPUs set aside, CPU work would wait.
         need = Need(role=Role.SUBMISSIONS, cpus=rules.cpus, ram_mib=rules.memory, counted=False)
         if not rules.gpu:
             hosts = [pool.host for pool in self._books.ledger.pools.values()]
             cpus = min(rules.cpus, max(host.cpus or rules.cpus for host in hosts))
             need = Need(cards=0, cpus=cpus, ram_mib=rules.memory)
-        claim = Claim(
-            claims.next_id(), person.name, Terms(need, rules.time_limit), claims.next_arrival()
-        )
+        return Terms(need, rules.time_limit)
+
+    def _claim(self, person: Person, found: Competition) -> Claim:
+        claims = self._books.store.claims
+        claim = Claim(claims.next_id(), person.name, self._terms(found), claims.next_arrival())
         return self._admission.check(person, [claim])[0]
 
-    async def _sandbox(self, image: str | None) -> list[str] | None:
-        """The container engine, or None for bubblewrap."""
-        if image:
-            return await asyncio.to_thread(containers.find_engine, self._settings.containers.engine)
-        if not (examined := await self._competitions.bubblewrap()).available:
+    async def _check_sandbox(self, found: Competition) -> None:
+        if self._competitions.runtime(found.rules).image:
+            await self._competitions.find_engine()
+        elif not (examined := await self._competitions.bubblewrap()).available:
             raise Refusal(
                 "no_sandbox",
                 f"Submissions run only in a sandbox, and {examined.cause}. "
                 "The admin gets the remedy from `colloq-gpu doctor`.",
             )
-        return None
+
+    def _work(self, found: Competition, purpose: Purpose, notebook_key: str | None) -> Work:
+        rehearsal, rules = purpose is Purpose.REHEARSAL, found.rules
+        python, image = self._competitions.runtime(rules)
+        data = str(found.folder.data if rehearsal else found.folder.test)
+        places = ("/data", "/out/data", f"/kaggle/input/{found.name}")
+        mounts = [Mount(data, place, read_only=True) for place in places]
+        mounts += [Mount(rules.weights, "/weights", read_only=True)] if rules.weights else []
+        engine = self._competitions.engine if image else None
+        return Work(
+            [],
+            "/out",
+            python,
+            0o022,
+            Account.ours(),
+            blob_key(NO_VARIABLES),
+            notebook_key,
+            walls=Walls(mounts, _WEIGHTS if rules.weights else {}, ANSWERS, image, engine),
+            veiled=found.folder.has_hidden and not rehearsal,
+        )
+
+    def _under(self, found: Competition, entry: Entry, purpose: Purpose) -> Entry:
+        """The same submission, under the competition's rules and files as they are now."""
+        work = self._work(found, purpose, entry.work.notebook if entry.work else None)
+        return replace(entry, claim=replace(entry.claim, terms=self._terms(found)), work=work)
+
+    def _follow_change(self, found: Competition, scores_are_stale: bool) -> None:
+        for each in self._judge.unjudged.values():
+            if each.competition == found.name and each.id in self._books.ledger.waiting:
+                self._books.amend(self._under(found, self._books.live[each.id], each.purpose))
+        if scores_are_stale:
+            self.rescore(found)
 
     async def _queue(
         self,
@@ -124,32 +156,16 @@ class Submissions:
         uploaded_at: float,
         key: str | None = None,
     ) -> Entry:
-        claims, runtime = self._books.store.claims, self._competitions.runtime(found.rules)
-        engine = await self._sandbox(runtime.image)
+        claims = self._books.store.claims
+        await self._check_sandbox(found)
         if key and (known := claims.of_order(person.name, key)):
             return known[0]
         found = self._competitions.find(person, found.name)  # it may have gone meanwhile
         claim = self._claim(person, found)
         self._check_allowance(person, found, purpose, uploaded_at)
 
-        rehearsal, rules = purpose is Purpose.REHEARSAL, found.rules
-        data = str(found.folder.data if rehearsal else found.folder.test)
-        places = ("/data", "/out/data", f"/kaggle/input/{found.name}")
-        mounts = [Mount(data, place, read_only=True) for place in places]
-        mounts += [Mount(rules.weights, "/weights", read_only=True)] if rules.weights else []
         content = json.dumps(cleaned).encode()
-        variables = _WEIGHTS if rules.weights else {}
-        work = Work(
-            [],
-            "/out",
-            runtime.python,
-            0o022,
-            Account.ours(),
-            blob_key(NO_VARIABLES),
-            blob_key(content),
-            walls=Walls(mounts, variables, ANSWERS, runtime.image, engine),
-            veiled=found.folder.has_hidden and not rehearsal,
-        )
+        work = self._work(found, purpose, blob_key(content))
         output = str(found.folder.run(claim.id) / "executed.ipynb")
         label = f"{found.name}: {os.path.basename(name)}"
         entry = Entry(claim, Kind.SUBMISSION, label, uploaded_at, f"in {found.name}", work, output)
@@ -178,7 +194,8 @@ class Submissions:
         """Only a score spends one. One that waits for its verdict holds its place."""
         if not found.rules.daily_limit:
             return None
-        spent = sum(not each.reason for each in self._today(person, found, now))
+        today = self._today(person, found, now)
+        spent = sum(each.public is not None or not each.reason for each in today)
         return max(0, found.rules.daily_limit - spent)
 
     def _check_allowance(
@@ -220,7 +237,7 @@ class Submissions:
         again = [
             replace(each, judged_at=None, scoring=None)
             for each in self._stored.of(found.name)
-            if each.judged_at and found.folder.answers(each.id).exists()
+            if found.folder.answers(each.id).exists()
         ]
         with self._books.store.transaction():
             for submission in again:
@@ -229,8 +246,10 @@ class Submissions:
         self._books.announce()
         return [entry for each in again if (entry := self._books.get(each.id))]
 
-    def rerun(self, person: Person, entry: Entry) -> list[Entry]:
+    async def rerun(self, person: Person, entry: Entry) -> list[Entry]:
         """It keeps its upload time, so one that was on time stays so."""
+        if known := self._stored.get(entry.id):
+            await self._check_sandbox(self._competitions.find(person, known.competition))
         submission = self._stored.get(entry.id)
         if not (submission and submission.judged_at):
             raise bad_input(
@@ -238,6 +257,7 @@ class Submissions:
             )
         found = self._competitions.find(person, submission.competition)
         claim = replace(self._claim(person, found), id=entry.id, user=entry.user)
+        entry = self._under(found, entry, submission.purpose)
         again = replace(entry, claim=claim, state=State.QUEUED, reason=None, ended_at=None)
         fresh = replace(
             submission, scoring=None, judged_at=None, reason=None, public=None, private=None

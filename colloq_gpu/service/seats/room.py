@@ -1,5 +1,6 @@
 """Who has a server running: their seat, their place under the watchdog, and their status file."""
 
+import stat
 import time
 from collections import Counter, deque
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from typing import Any
 
 from ... import _guard
 from ...backends import inside
+from ...core.errors import bad_setting
 from ...core.overuse import Conduct
 from ...core.reasons import Reason
 from ...core.vacancies import best_home, homes_on_offer
@@ -15,6 +17,7 @@ from ...formats.settings import Settings
 from ...gpu.watchdog import Ward, Watchdog
 from ...store.entries import Entry, Kind
 from ...store.seats import Seat
+from ...system.accounts import Account
 from ...system.family import MARK, Household
 from ...system.files import make_folder
 from ...system.home import Home
@@ -85,6 +88,16 @@ class Room:
     def entry(self, place: Place) -> Entry | None:
         """The person's claim, if it is waiting or running."""
         return self._books.live.get(place.claim_id or 0)
+
+    def check_reach(self, account: Account | None) -> None:
+        """A server that cannot reach the door would wait for its slice for ever."""
+        if account and account.uid and not account.is_ours:
+            for folder in self._home.door.parents:
+                if not folder.stat().st_mode & stat.S_IXOTH:
+                    raise bad_setting(
+                        f"People's servers cannot reach the GPU service, because {folder} is "
+                        "closed to them. The admin should run the shared one: `colloq-gpu serve`."
+                    )
 
     def enter(self, seat: Seat) -> Place:
         if seat.user not in self.places:

@@ -7,7 +7,7 @@ from typing import Any
 from ...core.claims import Need
 from ...core.errors import N_, Worded, bad_input
 from ...core.ledger import Ledger
-from ...core.reasons import Note, Wait, because
+from ...core.reasons import Note, Reason, Wait, because
 from ...core.schedule import settle
 from ...core.sentences import LAB_LABELS
 from ...core.units import HOUR, MINUTE, span
@@ -133,21 +133,21 @@ class Servers:
         limit_s = None if shorten else parsed(duration_s, "duration", options.duration)
         need = Need(whole=gpu == "card")
         if gpu != "none":
+            self._room.check_reach(person.account)
             self._slices.claim(person, need, limit_s, keys)
         holds = gpu in ("slice", "card")
-        if asked.only_check:
-            if holds and person.name not in self._room.places:
-                self._rehearse(person, need, limit_s, keys, shorten=shorten)
-            return {"gpu": gpu}
-
-        self.close(person.name, asked.server)
-        seat = self._room.seat(person.name)
+        if not asked.only_check:
+            self.close(person.name, asked.server)
+        seat, place = self._room.seat(person.name), self._room.places.get(person.name)
         if len(seat.servers) >= _MOST_SERVERS:
             raise bad_input(f"You have {_MOST_SERVERS} servers, which is the limit. Stop some.")
-        if (place := self._room.places.get(person.name)) and holds:
+        if holds and place and self._room.entry(place):
             self._check_shared(place, need)
         elif holds:
             self._rehearse(person, need, limit_s, keys, shorten=shorten)
+        if asked.only_check:
+            return {"gpu": gpu}
+
         place = self._room.enter(seat)
         had_gpu = place.has_gpu
         seat.servers[asked.server] = Server(
@@ -181,8 +181,7 @@ class Servers:
             raise unavailable(
                 N_(
                     "Your servers share one slice, and yours is smaller, awaited or just being "
-                    "freed. "
-                    "Choose on demand, or stop your other server first."
+                    "freed. Choose on demand, or stop your other server first."
                 )
             )
 
@@ -212,11 +211,13 @@ class Servers:
             raise Worded(
                 "gpu_unavailable", N_("{why} Choose a shorter time, or on demand."), why=said
             )
-        raise self._full_house(person, keys)
+        raise self._full_house(person, keys, None if reason.code is Wait.CARDS_FULL else reason)
 
-    def _full_house(self, person: Person, keys: frozenset[str]) -> Exception:
+    def _full_house(
+        self, person: Person, keys: frozenset[str], why: Reason | None = None
+    ) -> Exception:
         seat = self._room.seat(person.name)
-        condition = self._room.say(seat, self._vacancies(keys).note)
+        condition = self._room.say(seat, why or self._vacancies(keys).note)
         return unavailable(
             self._room.say(seat, because(Note.NO_SLICES, case="now", condition=condition))
         )
