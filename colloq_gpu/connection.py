@@ -57,8 +57,8 @@ class Connection:
             raise bad_setting("COLLOQ_GPU_TOKEN is not a token. Paste it again.")
         if not self._url:
             require_linux()
-            if self._token and not home:  # or the work would go under someone else's name
-                raise bad_setting("COLLOQ_GPU_TOKEN is set, so set COLLOQ_GPU_URL too.")
+            if self._token:
+                warn("COLLOQ_GPU_TOKEN has no effect without COLLOQ_GPU_URL: you act as yourself.")
             self._token = ""
             named = home or os.environ.get("COLLOQ_GPU_HOME")
             if not home and (door := os.environ.get("COLLOQ_GPU_DOOR")):  # in a Jupyter server

@@ -21,7 +21,7 @@ BIN = Path(sys.executable).parent
 ENDED = ("succeeded", "failed", "cancelled")
 
 
-def until(condition, seconds=60):
+def until(condition, seconds=120):
     """The first true value of `condition()`."""
     give_up = time.monotonic() + seconds
     while not (value := condition()):

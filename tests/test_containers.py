@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from . import needs
+from .contests import answering, open_competition
 from .deployment import text_of, until
 from .engines import IMAGE
 from .standin import PACKAGES
@@ -83,7 +84,8 @@ def test_a_cancel_or_a_dead_runner_leaves_no_container(boxed):
     assert [job["reason"] for job in boxed.wait(*jobs)] == ["cancelled", "runner_died"]
 
 
-def test_a_notebook_runs_in_an_environment_that_is_an_image(gpu, docker, folder):
+@pytest.fixture
+def image_with_python(gpu, docker, folder):
     needs.need(os.path.exists("/usr/bin/python3"), "/usr/bin/python3")
     # The image borrows this machine's Python, since no registry is asked for one.
     wrapper = folder / "docker"
@@ -95,6 +97,8 @@ def test_a_notebook_runs_in_an_environment_that_is_an_image(gpu, docker, folder)
     wrapper.chmod(0o755)
     gpu.configure(f'containers.engine = "{wrapper}"\nenvironments.box.image = "{IMAGE}"')
 
+
+def test_a_notebook_runs_in_an_environment_that_is_an_image(gpu, image_with_python):
     job = gpu.run(
         gpu.notebook("import os; print(os.getpid(), os.listdir())", "%gpuslice"), "--env", "box"
     )
@@ -137,3 +141,10 @@ def test_a_container_is_given_only_its_card(gpu, driver, folder, name, flag):
     assert [part for part in argv if "GPU-" in part] == [flag.format(driver.cards[0].uuid)]
     assert {"--cpus=1", "--memory=1024m", "--cap-drop=ALL"} <= set(argv)
     assert argv[-3:] == [IMAGE, "echo", "--privileged"] and gpu.json("jobs") == []
+
+
+def test_a_competition_runs_in_an_environment_that_is_an_image(gpu, image_with_python):
+    open_competition(gpu, rules='environment = "box"')
+    sent = gpu.notebook(answering(5, "import os; assert os.path.exists('/bin/busybox')"))
+
+    assert gpu.json("competition", "submit", "thirds", sent, "--wait")[0]["score"] == 0.9

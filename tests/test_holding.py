@@ -100,6 +100,7 @@ def test_the_victim_of_a_burst_is_run_again(gpu, driver):
     job = gpu.submit(gpu.notebook(TORCH, started, wait, "y = take(4000)"))
     gpu.read("up")
     burst = stranger(gpu, 22_000)
+    until(lambda: gpu.json("cards")[0]["outside_mib"] > 20_000)
     gpu.open()
 
     waiting = until(lambda: (now := gpu.job(job))["state"] == "queued" and now)
@@ -119,6 +120,7 @@ def test_a_victim_gets_only_one_more_attempt(gpu, driver):
     for attempt in (1, 2):
         until(lambda attempt=attempt: len(gpu.read("up")) == attempt)
         driver.change(0, unlisted_mib=22_000)
+        until(lambda: gpu.json("cards")[0]["outside_mib"] > 20_000)
         gpu.open(f"gate{attempt}")
         until(lambda: gpu.job(job)["state"] != "running")
         driver.change(0, unlisted_mib=0)

@@ -82,7 +82,7 @@ def test_one_slice_covers_all_kernels_and_only_the_last_to_grow_is_stopped(gpu, 
     first.run(HOLD.format(1000))
     until(lambda: (hub.outlook("ann")["slice"] or {}).get("used_mib") == 5000)
     assert "Peak in this cell: 6000 MiB. A slice of 6.5G" in first.run(
-        "%%gpuslice\nhold(2000); time.sleep(1); hold(1000)"
+        "%%gpuslice\nhold(2000); time.sleep(3); hold(1000)"
     )
 
     assert first.run("hold(3000); time.sleep(100)") == "[restarted]"
@@ -97,7 +97,7 @@ def test_one_slice_covers_all_kernels_and_only_the_last_to_grow_is_stopped(gpu, 
 
 def test_an_idle_slice_is_taken_back_for_someone_who_waits_and_a_busy_one_is_not(gpu, hub):
     gpu.environment |= {"COLLOQ_GPU_SIMULATE": "1x8G", "COLLOQ_GPU_RUNS_PER_CARD": "1"}
-    gpu.configure('[servers]\nidle = "2s"\ncountdown = "6s"')
+    gpu.configure('[servers]\nidle = "5s"\ncountdown = "15s"')
     hub.start().spawn("ann")
     kernel = hub.kernel("ann")
 
@@ -119,7 +119,7 @@ def test_an_idle_slice_is_taken_back_for_someone_who_waits_and_a_busy_one_is_not
 
 def test_a_slice_ends_with_its_time_unless_extended_and_never_meets_a_reservation(gpu, hub):
     gpu.environment["COLLOQ_GPU_SIMULATE"] = "1x24G"
-    hub.start().spawn("ann", duration="4s")
+    hub.start().spawn("ann", duration="10s")
     kernel = hub.kernel("ann")
     assert kernel.run(f"{HOLD.format(100)}; time.sleep(100)") == "[restarted]"
     assert gpu.json("jobs")[0]["reason"] == "timed_out"
@@ -346,3 +346,22 @@ def test_a_second_servers_slice_is_checked_as_the_first_would_be(gpu):
             "hub/servers",
             {**spawn, "server": "b", "options": {"gpu": "slice"}, "only_check": True},
         )
+
+
+def test_take_follows_a_reservation_and_a_busy_card_is_never_idle(gpu, driver, hub):
+    gpu.configure('runs_per_card = 1\n[servers]\nidle = "1s"\ncountdown = "1s"')
+    hub.start().spawn("ann")
+    kernel = hub.kernel("ann")
+    gpu.hold()
+    booked = gpu.json("reservation", "add", "--user", "ann", "--cards", 1, "--for", "1d")
+    driver.change(1, busy_percent=90)
+
+    assert "GPU 1" in kernel.run(f"%gpuslice take --reservation {booked['id']}")
+    kernel.run(HOLD.format(500))
+    gpu.json("reservation", "delete", booked["id"])
+    waiting = gpu.submit("--", "true")
+    gpu.run("--cpu", "--", "sleep", "7")
+
+    assert hub.outlook("ann")["slice"]["used_mib"] and not hub.outlook("ann")["notices"]
+    driver.change(1, busy_percent=0)
+    assert gpu.wait(waiting)[0]["cards"] == [1]

@@ -97,3 +97,17 @@ def test_two_people_share_one_slice_on_demand_with_real_torch(gpu, driver, hub, 
         ("ann", "succeeded"),
         ("bob", "running"),
     ]
+
+
+def test_the_countdown_of_an_idle_slice_is_shown_and_can_be_cancelled(gpu, hub, new_page):
+    gpu.environment |= {"COLLOQ_GPU_SIMULATE": "1x8G", "COLLOQ_GPU_RUNS_PER_CARD": "1"}
+    gpu.configure('[servers]\nidle = "8s"\ncountdown = "10 min"')
+    page = hub.start().sign_in(new_page(), "ann")
+    start_lab(page)
+    expect(run_cell(page, "%gpuslice take")).to_contain_text("8192")
+    gpu.hold()
+
+    expect(page.locator("#colloq-gpu-status")).to_contain_text("ends in")
+    page.get_by_role("button", name="Keep it").click()
+
+    expect(page.get_by_text("Your GPU slice is yours until")).to_be_visible()

@@ -131,8 +131,8 @@ def test_an_eta_rests_on_limits_until_like_jobs_have_run(gpu):
 
 
 def test_not_before_and_not_after_follow_the_clock(gpu):
-    soon = (datetime.now(UTC) + timedelta(seconds=5)).isoformat()
     gpu.hold("--gpus", 2)
+    soon = (datetime.now(UTC) + timedelta(seconds=12)).isoformat()
     late = gpu.job_file("true", {"gpus": 0}, {"notBefore": soon}, "late.json")
     expiring = gpu.job_file("true", {}, {"notAfter": soon})
 

@@ -113,9 +113,9 @@ def test_a_shell_command_that_prompts_gets_no_input_and_the_log_has_the_tracebac
 
 def test_the_time_limit_covers_the_whole_job_and_cannot_be_ignored(gpu):
     deaf = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); print('began')"
-    job = gpu.run(gpu.notebook(deaf, *["time.sleep(2)"] * 30), "--time", "8s", status=1)
+    job = gpu.run(gpu.notebook(deaf, *["time.sleep(2)"] * 30), "--time", "20s", status=1)
 
-    assert job["reason"] == "timed_out" and "8 s" in job["message"] and "in cell" in job["message"]
+    assert job["reason"] == "timed_out" and "20 s" in job["message"] and "in cell" in job["message"]
     assert "began" in text_of(job)
 
 

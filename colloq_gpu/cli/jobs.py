@@ -163,7 +163,7 @@ def submit(**options: Any) -> None:
 @json_option
 def jobs(job: tuple[str, ...]) -> None:
     """Show the jobs named, or the queue and your latest jobs."""
-    show(connect().jobs(*job), progress.print_outcome if job else progress.print_jobs)
+    show(connect().jobs(*job), progress.print_outcome if job else progress.print_overview)
 
 
 @click.command()

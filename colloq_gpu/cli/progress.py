@@ -14,6 +14,7 @@ from .output import Cell, console, mib, plain, print_table, table, when
 _HEADINGS = ("Job", "Name", "User", "State", "Where", "GPU memory", "Note")
 _STYLES = {"running": "cyan", "succeeded": "green", "failed": "red", "cancelled": "yellow"}
 _LIVE_ORDER = ("running", "failed", "queued", "cancelled", "succeeded")
+_ENDED_SHOWN = 20
 SIMULATED = "The cards are simulated: jobs compute on the CPU."
 
 
@@ -95,6 +96,11 @@ def print_jobs(jobs: list[Record]) -> None:
     print(_tally(jobs), *_explanations(jobs), sep="\n")
     for sweep in dict.fromkeys(job["sweep"] for job in jobs if job["sweep"]):
         print(f"The id {sweep} stands for all the points of its sweep.")
+
+
+def print_overview(jobs: list[Record]) -> None:
+    older = {job["id"] for job in [job for job in jobs if job["ended_at"]][:-_ENDED_SHOWN]}
+    print_jobs([job for job in jobs if job["id"] not in older])
 
 
 def print_outcome(jobs: list[Record]) -> None:

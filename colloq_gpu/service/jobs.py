@@ -21,7 +21,7 @@ from .books import Books
 from .dispatcher import Dispatcher
 from .people import Person, not_allowed
 
-ENDED_SHOWN = 100
+ENDED_SHOWN = 1000
 VEILED = N_("This run read hidden files, so only its outcome and its cell are shown.")
 _NO_NOTEBOOK = N_("There is no executed notebook: the job has not ended, or the file is gone.")
 _NOTEBOOK_BYTES = 100 << 20
@@ -82,10 +82,8 @@ class Jobs:
             raise bad_input(f"{name} is a {entries[0].kind}, and only a job can be resumed.")
         if entries[0].user != person.name:
             raise not_allowed(f"A job runs as its sender, so only {entries[0].user} can resume it.")
-        if not person.account or any(e.work and e.work.account != person.account for e in entries):
-            raise not_allowed(
-                "A job runs under a Unix account, and you have not signed in as that."
-            )
+        if notebooks and any(e.work and e.work.account != person.account for e in entries):
+            raise not_allowed("Only the Unix account that a job runs under can give it new code.")
         if not name.strip().isdigit():
             entries = [e for e in entries if e.state in (State.FAILED, State.CANCELLED)]
             if not entries:

@@ -98,7 +98,7 @@ CREATE TABLE card_choices (
 CREATE TABLE tokens (
     hash    TEXT PRIMARY KEY,
     user    TEXT NOT NULL,
-    is_link INTEGER NOT NULL,  -- a sign-in link, which can run nothing outside a sandbox
+    is_link INTEGER NOT NULL,  -- a sign-in link, which has no Unix account
     made_at REAL NOT NULL
 );
 
