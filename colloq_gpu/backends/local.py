@@ -13,7 +13,7 @@ from ..runner.container import removal
 from ..runner.contract import AttemptFolder, Result, Spec, draft_of
 from ..system.family import Family
 from ..system.files import is_locked, try_lock
-from ..system.processes import Process, our_program
+from ..system.processes import Process, end_with_parent, our_program
 
 # Longer than all that a runner waits for while it stops a job and saves its notebook.
 _PATIENCE_S = 90
@@ -30,8 +30,11 @@ class LocalRun:
         self._stop = folder.read_stop()
         self._stopped_at = time.monotonic()
 
-    def launch(self, spec: Spec) -> int:
-        """Returns the runner's pid. The lock is taken first, so the folder is never seen idle."""
+    def launch(self, spec: Spec, *, tied: bool = False) -> int:
+        """Returns the runner's pid. One that is `tied` stops its job when this process ends.
+
+        The lock is taken first, so the folder is never seen idle.
+        """
         self.folder.write_spec(spec)
         lock = try_lock(self.folder.lock)
         assert lock is not None
@@ -42,6 +45,7 @@ class LocalRun:
                 stdout=DEVNULL,
                 cwd="/",
                 start_new_session=True,
+                preexec_fn=end_with_parent if tied else None,
             )
         finally:
             os.close(lock)

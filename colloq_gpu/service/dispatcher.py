@@ -48,6 +48,7 @@ class Dispatcher:
         self.watchdog = Watchdog()
         self.supervisor = Supervisor(home, books, inventory, self.watchdog)
         self.keepers: dict[Kind, Keeper] = dict.fromkeys(Kind, self.supervisor)
+        self.cluster_keepers: dict[tuple[str | None, Kind], Keeper] = {}  # by pool
         self._feed = Feed(
             real=inventory.has_real_cards,
             simulated=inventory.simulated,
@@ -63,10 +64,14 @@ class Dispatcher:
         self._ticks = 0
         self.ready = asyncio.Event()
 
+    def keeper(self, entry: Entry) -> Keeper:
+        on_cluster = self.cluster_keepers.get((entry.claim.terms.need.pool, entry.kind))
+        return on_cluster or self.keepers[entry.kind]
+
     async def run(self) -> None:
         for entry in self._books.live.values():
             if entry.ran:
-                self.keepers[entry.kind].adopt(entry)
+                self.keeper(entry).adopt(entry)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._feed.run())
             await self._first_readings()
@@ -99,7 +104,7 @@ class Dispatcher:
     def _tick(self) -> None:
         self._inventory.health.tick(TICK_S)
         self.refresh_cards(keep=self._keeps_cards())
-        for keeper in set(self.keepers.values()):
+        for keeper in {*self.keepers.values(), *self.cluster_keepers.values()}:
             self._safely(keeper.tick)
         self._settle()
         self._ticks += 1
@@ -120,7 +125,7 @@ class Dispatcher:
         now = time.time()
         if self._books.unsettled or now >= self._due:
             for entry in self._books.settle(now):
-                self._safely(partial(self.keepers[entry.kind].start, entry))
+                self._safely(partial(self.keeper(entry).start, entry))
             self._due = self._books.ledger.next_change(now)
 
     def _on_cards(self, cards: list[Found], cause: str) -> None:

@@ -67,7 +67,7 @@ class Jobs:
         self._books.withdraw([entry for entry in entries if entry.state is State.QUEUED], reason)
         for entry in entries:
             if entry.state is State.RUNNING:
-                self._dispatcher.keepers[entry.kind].stop(entry.id, reason)
+                self._dispatcher.keeper(entry).stop(entry.id, reason)
         return entries
 
     def resume(

@@ -85,7 +85,7 @@ class Records:
             "ended_at": iso(entry.ended_at, zone),
             "output": (entry.output or str(folder.log)) if readable and entry.work else None,
         }
-        if conduct := self._dispatcher.keepers[entry.kind].conduct(entry.id):
+        if conduct := self._dispatcher.keeper(entry).conduct(entry.id):
             record |= {"used_mib": conduct.used_mib, "peak_mib": conduct.peak_mib}
             record |= folder.read_progress()
         elif entry.state is State.QUEUED and (outlook := self._forecaster.outlooks.get(entry.id)):
@@ -143,7 +143,7 @@ class Records:
         return sizes.pop() if len(sizes) == 1 else None
 
     def _holder(self, entry: Entry, slice_mib: int | None, reader: Person) -> Record:
-        conduct = self._dispatcher.keepers[entry.kind].conduct(entry.id)
+        conduct = self._dispatcher.keeper(entry).conduct(entry.id)
         used_mib = conduct and conduct.used_mib
         who = {"id": str(entry.id), "name": entry.name, "user": entry.user, "used_mib": used_mib}
         shown = who if reader.may_see(entry) else dict.fromkeys(who)

@@ -13,18 +13,17 @@ from .. import _guard
 from ..backends import inside, specs
 from ..backends.local import LocalRun
 from ..core.cards import Card, Condition
-from ..core.overuse import Conduct, Trace, is_victim
+from ..core.overuse import Conduct, Trace
 from ..core.reasons import End, Reason, because
 from ..gpu.watchdog import Ward, Watchdog
 from ..runner.contract import AttemptFolder, Result, Spec
-from ..store.entries import Attempt, Entry, Kind
+from ..store.entries import Attempt, Entry
 from ..system.files import make_folder, read_json, write_atomically, write_json
 from ..system.home import Home
 from .books import Books
 from .inventory import Inventory
+from .verdicts import verdict
 
-MOST_SETBACKS = 10
-_HOST_FAULTS = (End.CARD_LOST, End.NEVER_LAUNCHED)
 _OWN_FAILURES = (End.CELL_ERROR, End.EXIT_CODE, End.KERNEL_DIED)
 # The runner enforces the time limit. This is for one that has been frozen.
 _BACKSTOP_S = 30
@@ -164,24 +163,10 @@ class Supervisor:
         """The attempt's verdict, and whether the job is owed another."""
         if reason is None:
             return None, False
-        setbacks = [
-            earlier.code for earlier in self._books.store.claims.setbacks(running.entry.claim)
-        ]
-        attempt = running.attempt
-        failing = [card for card in attempt.cards if self._inventory.health.is_failing(card.uuid)]
+        cards = running.attempt.cards
+        failing = [card for card in cards if self._inventory.health.is_failing(card.uuid)]
         if failing and reason.code in _OWN_FAILURES:
             reason = because(End.CARD_LOST, card=failing[0].index)
-        if reason.code is not End.GPU_OUT_OF_MEMORY:
-            # A sandboxed run has changed nothing outside, so it is safe to run it again.
-            interrupted = reason.code is End.RUNNER_DIED and running.entry.kind is not Kind.JOB
-            owed = reason.code in _HOST_FAULTS or interrupted
-            return reason, owed and len(setbacks) < MOST_SETBACKS
-        if not attempt.cards:
-            return reason.adding(case="no_card"), False
-        slice_mib = attempt.grant.slice_mib
         crowded = running.ward.conduct.was_crowded(time.monotonic())
-        if slice_mib and is_victim(reason, attempt.cap_mib or slice_mib, crowded=crowded):
-            return reason.adding(case="crowded"), End.GPU_OUT_OF_MEMORY not in setbacks
-        if attempt.cap_mib:
-            return reason.adding(slice_mib=slice_mib, cap_mib=attempt.cap_mib), False
-        return reason.adding(case="whole"), False
+        setbacks = self._books.store.claims.setbacks(running.entry.claim)
+        return verdict(running.entry.kind, running.attempt, reason, setbacks, crowded=crowded)

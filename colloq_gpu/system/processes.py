@@ -7,6 +7,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_SIGTERM = 15
+
 
 class Process(NamedTuple):
     pid: int
@@ -103,11 +106,18 @@ class Tree:
 
 def adopt_orphans() -> None:
     """Become the parent of every descendant that loses its own, so that none leaves our tree."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def end_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, _SIGTERM)
+
+
+def _prctl(option: int, value: int) -> None:
     import ctypes
 
-    pr_set_child_subreaper = 36
-    if ctypes.CDLL(None, use_errno=True).prctl(pr_set_child_subreaper, 1, 0, 0, 0):
-        raise OSError(ctypes.get_errno(), "prctl(PR_SET_CHILD_SUBREAPER) failed")
+    if ctypes.CDLL(None, use_errno=True).prctl(option, value, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), f"prctl({option}) failed")
 
 
 def oom_kills() -> int:
