@@ -20,7 +20,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-pytest_plugins = ["tests.engines", "tests.hubs"]
+pytest_plugins = ["tests.engines", "tests.hubs", "tests.kubernetes"]
 
 
 @pytest.hookimpl(wrapper=True)
@@ -34,7 +34,7 @@ def pytest_runtest_makereport(item):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"gpu", "driver"} & set(item.fixturenames):
+        if {"gpu", "driver", "control_plane"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 
