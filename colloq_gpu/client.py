@@ -176,6 +176,9 @@ class Client:
             else:
                 time.sleep(_FOLLOW_S)
 
+    def _notebook(self, job: Job) -> str:
+        return str(self._call("GET", f"jobs/{_segment(_id(job))}/notebook")["text"])
+
     def cancel(self, *jobs: Job) -> list[Record]:
         """Stop the jobs, keeping their outputs so far. Returns once they have ended."""
         body = {"ids": _ids(jobs)}

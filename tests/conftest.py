@@ -20,7 +20,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-pytest_plugins = ["tests.engines", "tests.hubs", "tests.kubernetes"]
+pytest_plugins = ["tests.engines", "tests.hubs", "tests.kubernetes", "tests.slurm"]
 
 
 @pytest.hookimpl(wrapper=True)

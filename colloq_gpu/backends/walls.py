@@ -50,6 +50,18 @@ def _account(service: Account, mark: str) -> Account:
     return Account(str(uid), uid, uid)
 
 
+def own_variables(cpus: int) -> dict[str, str]:
+    return {
+        **dict.fromkeys(_POOLS, str(cpus or 1)),
+        "HOME": "/tmp",
+        "XDG_CACHE_HOME": "/tmp/.cache",
+        "USER": "runner",
+        "LANG": "C.UTF-8",
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONDONTWRITEBYTECODE": "1",
+    }
+
+
 def describe(
     work: Work, attempt: Attempt, outside: inside.Places
 ) -> tuple[Sandbox, dict[str, str]]:
@@ -59,13 +71,7 @@ def describe(
     need = claim.terms.need
     sandbox = bare(work.account, attempt.mark, work.python, walls.keep, need.cpus, need.ram_mib)
     variables = {
-        **dict.fromkeys(_POOLS, str(sandbox.cpus or 1)),
-        "HOME": "/tmp",
-        "XDG_CACHE_HOME": "/tmp/.cache",
-        "USER": "runner",
-        "LANG": "C.UTF-8",
-        "PYTHONUNBUFFERED": "1",
-        "PYTHONDONTWRITEBYTECODE": "1",
+        **own_variables(sandbox.cpus),
         "COLLOQ_GPU_FROZEN_PYTHON": os.path.dirname(work.python),
         **walls.environment,
         **inside.variables(attempt, INSIDE),

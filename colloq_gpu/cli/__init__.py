@@ -13,7 +13,9 @@ from .output import json_option, print_json, tell
 
 # Each command's module, which has it under its name, and is imported only when it is needed.
 _MODULES = {
-    **dict.fromkeys(("run", "submit", "jobs", "wait", "logs", "cancel", "resume"), "jobs"),
+    **dict.fromkeys(
+        ("run", "submit", "jobs", "wait", "logs", "notebook", "cancel", "resume"), "jobs"
+    ),
     "cards": "cards",
     "reservation": "reservations",
     "plan": "plan",

@@ -1,4 +1,4 @@
-"""run, submit, jobs, wait, logs, cancel and resume."""
+"""run, submit, jobs, wait, logs, notebook, cancel and resume."""
 
 import shlex
 import signal
@@ -85,6 +85,13 @@ def _sweep(text: str) -> tuple[str, list[Typed]]:
     return name.strip(), values
 
 
+def _print_rehearsal(would: Record) -> None:
+    if "argv" in would:
+        print(shlex.join(would["argv"]))
+    else:
+        print_json(would["manifest"])
+
+
 def _send(client: Client, files: tuple[str, ...], **options: Any) -> list[Record]:
     if bool(files) == bool(options["command"]):
         raise bad_input("Name files to run, or a command after --, and not both.")
@@ -97,7 +104,7 @@ def _send(client: Client, files: tuple[str, ...], **options: Any) -> list[Record
             tell(f"warning: {value} reaches a notebook as text, unlike {value.title()}.")
     if not options.pop("dry_run"):
         return client.submit(*files, **options)
-    show(client._rehearse(*files, **options), lambda would: print(shlex.join(would["argv"])))
+    show(client._rehearse(*files, **options), _print_rehearsal)
     raise click.exceptions.Exit(0)
 
 
@@ -187,6 +194,14 @@ def logs(job: str, follow: bool) -> None:
     for piece in pieces:
         sys.stdout.write(piece)
         sys.stdout.flush()
+
+
+@click.command()
+@click.argument("job")
+@json_option
+def notebook(job: str) -> None:
+    """Print a job's executed notebook, which may lie on another machine."""
+    sys.stdout.buffer.write(connect()._notebook(job).encode())
 
 
 @click.command()

@@ -6,7 +6,7 @@ from dataclasses import replace
 from math import inf
 from typing import NamedTuple
 
-from .cards import Card, Condition, Role
+from .cards import Backend, Card, Condition, Role
 from .claims import Grant
 from .errors import N_, Refusal, Worded, quoted
 from .ledger import Ledger
@@ -38,6 +38,13 @@ def bad_reservation(message: str) -> Refusal:
     return Refusal("bad_reservation", message)
 
 
+def not_on_slurm() -> Refusal:
+    return bad_reservation(
+        "Our reservations cannot hold Slurm's cards. Make one in Slurm, and name it in a lane's "
+        "extra, as --reservation=NAME."
+    )
+
+
 def choose_cards(
     ledger: Ledger, wish: Wish, now: float, moment: Callable[[float], str]
 ) -> list[Card]:
@@ -48,6 +55,9 @@ def choose_cards(
             f"{moment(wish.start)}. Give a later end."
         )
     candidates = _candidates(ledger, wish.pool, wish.model)
+    named = [pool for pool in ledger.pools.values() if wish.pool in (None, pool.name)]
+    if not candidates and any(pool.backend is Backend.SLURM for pool in named):
+        raise not_on_slurm()
     if not _pick(ledger, candidates, wish._replace(start=inf, end=inf)):
         kind = f" of the model {quoted(wish.model)}" if wish.model else ""
         where = f"The pool {wish.pool} does not have" if wish.pool else "No pool has"
@@ -117,7 +127,8 @@ def replace_lost_cards(ledger: Ledger, now: float) -> Iterator[Reservation]:
 
 
 def _bookable(card: Card) -> bool:
-    return card.role is Role.OPEN and card.condition in _PASSING
+    ours = card.backend is not Backend.SLURM
+    return ours and card.role is Role.OPEN and card.condition in _PASSING
 
 
 def _candidates(ledger: Ledger, pool: str | None, model: str | None) -> list[Card]:

@@ -16,6 +16,12 @@ class Role(StrEnum):
     SUBMISSIONS = "submissions"
 
 
+class Backend(StrEnum):
+    LOCAL = "local"
+    SLURM = "slurm"  # its cards in the ledger only say how much may be handed to it at once
+    KUBERNETES = "kubernetes"  # its cards are slots
+
+
 class Condition(StrEnum):
     READY = "ready"
     DRAINED = "drained"
@@ -38,6 +44,7 @@ class Pool(NamedTuple):
     name: str
     host: Host
     id: int | None = None
+    backend: Backend = Backend.LOCAL
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +59,8 @@ class Card:
     condition: Condition = Condition.READY
     outside_mib: int = 0  # held by processes that we did not start
     simulated: bool = False
+    backend: Backend = Backend.LOCAL
+    shard_mib: int | None = None  # a cluster has one size of slice, or none
 
     @property
     def capacity(self) -> int:
@@ -60,6 +69,8 @@ class Card:
 
     @property
     def default_slice(self) -> int:
+        if self.shard_mib:
+            return self.shard_mib
         return self.memory_mib // self.runs_per_card if self.memory_mib else self.capacity
 
     @property

@@ -8,7 +8,7 @@ from enum import StrEnum
 from math import inf
 from typing import NamedTuple
 
-from .cards import Card, Host, Role
+from .cards import Backend, Card, Host, Role
 from .units import GIB
 
 LEAST_SLICE_MIB = GIB
@@ -34,7 +34,7 @@ class Need(NamedTuple):
     slice_mib: int | None = None
     models: tuple[str, ...] = ()
     least_card_gib: int = 0
-    pool: str | None = None
+    pool: str | None = None  # None is any of this machine's
     cpus: int = 0
     ram_mib: int = 0
     role: Role = Role.OPEN
@@ -54,12 +54,15 @@ class Need(NamedTuple):
         enough_cpus = self.counted_cpus <= (host.cpus or inf)
         return enough_cpus and self.counted_ram_mib <= (host.ram_mib or inf)
 
+    def accepts(self, pool: str, backend: Backend) -> bool:
+        return self.pool == pool if self.pool else backend is Backend.LOCAL
+
     def size_on(self, card: Card) -> int | None:
         """How much of `card` this would be promised, or None if the card does not suit."""
         suits = (
             card.role is self.role
             and self.card in (None, card.uuid)
-            and self.pool in (None, card.pool)
+            and self.accepts(card.pool, card.backend)
             and card.is_model(self.models)
             and -(-(card.memory_mib or 0) // GIB) >= self.least_card_gib
         )
@@ -68,7 +71,11 @@ class Need(NamedTuple):
         if self.whole or card.memory_mib is None:
             return card.capacity
         size = self.slice_mib or card.default_slice
-        return size if size <= card.memory_mib else None
+        if size > card.memory_mib:
+            return None
+        if card.backend is Backend.LOCAL:
+            return size
+        return card.default_slice if size <= card.default_slice else card.capacity
 
 
 class Bucket(NamedTuple):

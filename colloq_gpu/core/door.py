@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from .cards import Card, Condition, Pool, Role
+from .cards import Backend, Card, Condition, Pool, Role
 from .claims import Claim, Need, Terms
 from .errors import N_, Refusal, Worded, bad_input, did_you_mean, quoted
 from .ledger import Ledger
@@ -37,7 +37,7 @@ def find_pool(pools: Iterable[Pool], name_or_id: str | int) -> str:
 def check(ledger: Ledger, user: str, terms: Terms, no_cards: str = "no pool has a card") -> None:
     """Raise a Refusal unless the claim could start once everything else has ended."""
     need = terms.need
-    pools = [pool for pool in ledger.pools.values() if need.pool in (None, pool.name)]
+    pools = [pool for pool in ledger.pools.values() if need.accepts(pool.name, pool.backend)]
     if need.cards:
         sizes = _suitable(ledger, need, no_cards)
         usable = _pools_with(need.cards, sizes)
@@ -68,6 +68,8 @@ def check(ledger: Ledger, user: str, terms: Terms, no_cards: str = "no pool has 
 
 def _suitable(ledger: Ledger, need: Need, no_cards: str) -> dict[Card, int]:
     listed = [card for card in ledger.cards.values() if card.condition is not Condition.GONE]
+    if not need.pool:
+        listed = [card for card in listed if card.backend is Backend.LOCAL]
     if not listed and need.role is Role.SUBMISSIONS:
         raise Worded("gpu_unavailable", _NO_CARD_IN_ROLE[need.role])
     if not (cards := [card for card in listed if need.pool in (None, card.pool)]):

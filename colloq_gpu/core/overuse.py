@@ -49,13 +49,18 @@ class Conduct:
     _strikes: Counter[str] = field(default_factory=Counter)
     _blind_since: dict[str, float] = field(default_factory=dict)
     _crowded_at: float = -inf
+    _told_mib: int | None = None
 
     @property
     def used_mib(self) -> int | None:
         """Use now, on its fullest card: a slice is per card."""
         readings = [self._used.get(uuid) for uuid in self.shares]
         known = [mib for mib in readings if mib is not None]
-        return max(known) if known and len(known) == len(readings) else None
+        return max(known) if known and len(known) == len(readings) else self._told_mib
+
+    def told(self, used_mib: int | None, peak_mib: int | None) -> None:
+        """Take the figures of a watchdog on another machine."""
+        self._told_mib, self.peak_mib = used_mib, peak_mib
 
     def judge(
         self, card: Card, used_mib: int | None, free_mib: int | None, now: float

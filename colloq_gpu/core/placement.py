@@ -27,6 +27,7 @@ class Placement:
     def __init__(self, ledger: Ledger, now: float) -> None:
         self._now = now
         self._policy = ledger.policy
+        self._pools = ledger.pools.values()
         self._cards = CardRoom(ledger, now)
         rooms = {pool.host: HostRoom(pool.host) for pool in ledger.pools.values()}
         self._hosts = {name: rooms[pool.host] for name, pool in ledger.pools.items()}
@@ -64,7 +65,9 @@ class Placement:
     def _on_cpus(self, claim: Claim) -> Grant | Reason:
         need = claim.terms.need
         deadline = self._now + claim.terms.limit_s
-        hosts = {name: host for name, host in self._hosts.items() if need.pool in (None, name)}
+        hosts = {
+            p.name: self._hosts[p.name] for p in self._pools if need.accepts(p.name, p.backend)
+        }
         obstacles = []
         for name in sorted(hosts, key=lambda name: hosts[name].load):
             if not (obstacle := hosts[name].obstacle(need, deadline, may_use_kept=False)):

@@ -21,6 +21,9 @@ class Wait(StrEnum):
     NOT_BEFORE = "not_before"
     AFTER = "after"
     PAUSED = "paused"
+    # It has been handed to a cluster, which has yet to start it.
+    IN_CLUSTER = "in_cluster"
+    CLUSTER_SILENT = "cluster_silent"
 
 
 class End(StrEnum):
@@ -44,9 +47,20 @@ class End(StrEnum):
     IDLE = "idle"
     EXPIRED = "expired"
     NO_ROOM_NOW = "no_room_now"
+    CANNOT_START = "cannot_start"
+    NODE_FAILED = "node_failed"
+    PREEMPTED = "preempted"
+    EVICTED = "evicted"
+    POD_DELETED = "pod_deleted"
+    # A cluster cannot take it yet, so it goes on waiting.
+    GPU_DEFERRED = "gpu_deferred"
+    DEFERRED = "deferred"
     # These two put the claim back in the queue, unless they keep happening.
     CARD_LOST = "card_lost"
     NEVER_LAUNCHED = "never_launched"
+
+
+DEFERRALS = (End.GPU_DEFERRED, End.DEFERRED)
 
 
 class Note(StrEnum):
@@ -61,6 +75,7 @@ class Note(StrEnum):
     KERNEL_STOPPED = "kernel_stopped"
     EXTENDED = "extended"
     RELEASE = "release"
+    ON_A_CLUSTER = "on_a_cluster"
 
 
 @dataclass(frozen=True, slots=True)

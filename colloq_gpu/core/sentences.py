@@ -37,6 +37,17 @@ _WAITS = {
     "not_before": N_("Waiting until {until:moment}, as it asked."),
     "paused": N_("An admin has paused the queue."),
     "after": N_("Waiting for job {job} to end."),
+    "in_cluster": N_("Being started on the cluster."),
+    "in_cluster.slurm": N_("Waiting in Slurm, which gives the reason {why}."),
+    "in_cluster.Resources": N_("Waiting in Slurm for its resources to be free (Resources)."),
+    "in_cluster.Priority": N_("Waiting in Slurm behind other jobs (Priority)."),
+    "in_cluster.doubtful": N_(
+        "Waiting in Slurm, and may never start unless an admin changes something: {why}."
+    ),
+    "in_cluster.pulling": N_("Its Pod has a node, which is fetching the image.{error:then}"),
+    "cluster_silent": N_(
+        "The cluster does not answer, so its state is unknown. Nothing is lost.{error:then}"
+    ),
 }
 
 _ENDS = {
@@ -116,6 +127,23 @@ _ENDS = {
         "Your GPU slice was taken back, because it stood idle while someone waited. The kernels "
         "on the card were restarted. Run your cells again to take a new one."
     ),
+    "cancelled.cluster": N_("Cancelled in Slurm{cell:in_cell}, and not through colloq-gpu."),
+    "timed_out.cluster": N_("Stopped{cell:in_cell} by the cluster, at its time limit there."),
+    "start_failed.silent": N_(
+        "The cluster ran it, and its runner never reported. The admin should check that {path} "
+        "and colloq-gpu can be reached from the node.{error:then}"
+    ),
+    "bad_image.slow": N_("Its image had not arrived after {limit_s:span}.{error:then}"),
+    "cannot_start": N_("Can never start as it is: {error}"),
+    "cannot_start.manifest": N_(
+        "The pool's settings make a Pod that can never be valid, which the admin must mend: {error}"
+    ),
+    "node_failed": N_("Its node failed{cell:in_cell}."),
+    "preempted": N_("The cluster stopped it{cell:in_cell} to make room for other work."),
+    "evicted": N_("Its Pod was evicted{cell:in_cell}.{error:then}"),
+    "pod_deleted": N_("Its Pod was deleted{cell:in_cell}, and not through colloq-gpu."),
+    "gpu_deferred": N_("The cluster has no GPU for it yet, so it will be tried again: {error}"),
+    "deferred": N_("The cluster cannot take it yet, so it will be tried again: {error}"),
     "card_lost": N_("Card {card} stopped answering."),
     "never_launched": N_("Its runner could not be started. See the service's log."),
 }
@@ -126,6 +154,7 @@ _NOTES = {
         "slice ≈ {slice_mib:gb} GB, {free} of {total} free until a reservation begins at "
         "{until:moment}"
     ),
+    "slices_free.unsized": N_("{free} of {total} free"),
     "full_house": N_(
         "slice ≈ {slice_mib:gb} GB, 0 of {total} free, {waiting} waiting. By the time limits, "
         "the next is free by {until:moment}"
@@ -172,6 +201,16 @@ _NOTES = {
     "release.asking": N_(
         "This restarts the kernels on the card, whose variables are lost: {names}."
     ),
+    "on_a_cluster": N_(
+        "The server ends with its time. Only the guard inside your kernels holds a slice: nothing "
+        "watches it from outside."
+    ),
+    "on_a_cluster.lane": N_(
+        "Slurm starts your server in the partition {partition} when it has room"
+    ),
+    "on_a_cluster.no_lane": N_("no Slurm partition is set for your GPU work"),
+    "on_a_cluster.whole": N_("No slice of that size is set up here, so it gets a whole card."),
+    "on_a_cluster.unwatched": N_("The node's driver shows no card, so it may be on the CPU."),
     "release.done": N_("Your GPU slice is being given back."),
 }
 
@@ -185,6 +224,10 @@ ADVICE = {
     "host_out_of_memory.limit": N_("Or raise cpuMemoryGb."),
     "cell_error.input": N_("Pass the value with -p NAME VALUE."),
     "runner_died": N_("Send it again with `colloq-gpu resume`."),
+    "node_failed": N_("Send it again with `colloq-gpu resume`."),
+    "preempted": N_("Send it again with `colloq-gpu resume`."),
+    "evicted": N_("Send it again with `colloq-gpu resume`."),
+    "timed_out.cluster": N_("Ask for more with --time."),
     "slice_unreadable": N_("A whole card, with --gpus 1, needs no such reading."),
 }
 

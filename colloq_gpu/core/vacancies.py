@@ -6,6 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 from .cards import Card, Condition, Role
+from .claims import Need
 from .ledger import Ledger
 from .reasons import Note, Reason, because
 from .reservations import Reservation, next_barrier
@@ -31,13 +32,15 @@ def _open_until(ledger: Ledger, card: Card, keys: frozenset[str], now: float) ->
     return barrier.start if barrier else inf
 
 
-def _for_servers(ledger: Ledger) -> list[Card]:
-    absent = (Condition.GONE, Condition.ELSEWHERE)
-    return [c for c in ledger.cards.values() if c.role is Role.OPEN and c.condition not in absent]
+def _for_servers(ledger: Ledger, pool: str | None = None) -> list[Card]:
+    absent, need = (Condition.GONE, Condition.ELSEWHERE), Need(pool=pool)
+    return [c for c in ledger.cards.values() if need.size_on(c) and c.condition not in absent]
 
 
-def vacancies(ledger: Ledger, keys: frozenset[str], now: float, why_no_cards: str) -> Vacancies:
-    if not (cards := _for_servers(ledger)):
+def vacancies(
+    ledger: Ledger, keys: frozenset[str], now: float, why_no_cards: str, pool: str | None = None
+) -> Vacancies:
+    if not (cards := _for_servers(ledger, pool)):
         if any(card.role is Role.SUBMISSIONS for card in ledger.cards.values()):
             return Vacancies(because(Note.NO_SLICES, case="given"))
         return Vacancies(because(Note.NO_SLICES, case="no_card", cause=why_no_cards))

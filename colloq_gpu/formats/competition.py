@@ -105,6 +105,8 @@ class Rules(Strict):
     gpu: bool = False
     environment: Name | None = None
     weights: FullPath | None = None
+    pool: Name | None = None
+    target: Name | None = None
     time_limit: Annotated[
         float,
         BeforeValidator(_seconds),

@@ -177,3 +177,10 @@ def unheeded(notebook: Notebook, names: Iterable[str]) -> Iterator[str]:
             )
         elif not any(re.search(rf"\b{name}\b", source) for i, source in code if i != after):
             yield f"it never mentions {name}. Check the spelling."
+
+
+def distrust(notebook: dict[str, Any]) -> dict[str, Any]:
+    """Less the tags that would skip a cell of a submission, or forgive its error."""
+    metadata = {key: value for key, value in notebook["metadata"].items() if key == "kernelspec"}
+    cells = [{**cell, "metadata": {}} for cell in notebook["cells"]]
+    return {**notebook, "cells": cells, "metadata": metadata}

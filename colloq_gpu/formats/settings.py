@@ -12,10 +12,12 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
 from ..core.cards import CONTEXT_MIB, DEFAULT_RUNS_PER_CARD, MOST_RUNS_PER_CARD
-from ..core.errors import Refusal, bad_setting, quoted
+from ..core.errors import Refusal, bad_setting, did_you_mean, quoted
 from ..core.ledger import Policy
 from ..core.units import DAY, GIB, HOUR, MINUTE, clock, moment
 from . import variables
+from .clusters import ClusterPool, KubernetesPool, SlurmPool
+from .lanes import FlagName, Lanes, Partition, SlurmName, check_extras
 from .quantities import size_mib
 from .schema import (
     Count,
@@ -104,6 +106,25 @@ class PoolSettings(Strict):
         return self
 
 
+_BACKENDS: dict[str, type[Strict]] = {
+    "local": PoolSettings,
+    "slurm": SlurmPool,
+    "kubernetes": KubernetesPool,
+}
+
+
+def _pool(given: object) -> object:
+    """Its backend says which keys it may have."""
+    if not isinstance(given, dict):
+        return PoolSettings.model_validate(given)
+    key = next((key for key in given if key.strip().lower() == "backend"), "backend")
+    if (backend := str(given.get(key, "local")).strip().lower()) not in _BACKENDS:
+        raise ValueError(
+            f"there is no backend {quoted(backend)}.{did_you_mean(backend, _BACKENDS)}"
+        )
+    return _BACKENDS[backend].model_validate({**given, key: backend})
+
+
 class Ceilings(Strict):
     user: Size | None = None
     target: Size | None = None
@@ -177,22 +198,38 @@ class Settings(Strict):
     environments: dict[Name, Environment] = Field(default={})
     people: dict[Name, PersonSettings] = Field(default={})
     projects: dict[Name, Project] = Field(default={})
-    pools: dict[Name, PoolSettings] = Field(default={})
+    targets: dict[Name, Project] = Field(default={})  # who may use each
+    pools: dict[Name, Annotated[PoolSettings | ClusterPool, PlainValidator(_pool)]] = Field(
+        default={}
+    )
+    lanes: Lanes = Field(default={})
+    lane_flags: OneOrMore[FlagName] = Field(default=[])
+    gpu_partition: Partition | None = None
+    gpu_account: SlurmName | None = None
 
     @model_validator(mode="after")
     def _pools_are_apart(self) -> Self:
         ids = [pool.id for pool in self.pools.values() if pool.id is not None]
         if len(ids) != len(set(ids)):
             raise ValueError("two pools have the same id. Give each its own.")
-        real = [pool.cards for pool in self.pools.values() if not pool.simulate]
+        real = [pool.cards for pool in self._named_local_pools().values() if not pool.simulate]
         names = [name for cards in real for name in cards or ()]
         if len(names) != len(set(names)) or (len(real) > 1 and None in real):
             raise ValueError("two pools have the same card. Give each its own list of cards.")
+        if "local" in self.pools and not self._named_local_pools():
+            raise ValueError("the pool local is this machine. Give the cluster another name.")
         return self
+
+    def _named_local_pools(self) -> dict[str, PoolSettings]:
+        return {name: pool for name, pool in self.pools.items() if isinstance(pool, PoolSettings)}
 
     @cached_property
     def local_pools(self) -> dict[str, PoolSettings]:
-        return self.pools or {"local": PoolSettings()}
+        return self._named_local_pools() or {"local": PoolSettings()}
+
+    @cached_property
+    def clusters(self) -> dict[str, ClusterPool]:
+        return {name: pool for name, pool in self.pools.items() if isinstance(pool, ClusterPool)}
 
     @property
     def zone(self) -> tzinfo | None:
@@ -211,8 +248,19 @@ def load(config: Path, environ: Mapping[str, str]) -> Settings:
     given = variables.settings_in(environ)
     names = {variables.SETTINGS[name]: name for name in given}
     overrides = {key: given[name] for key, name in names.items()}
-    checked = validated(Settings, overrides, "", bad_setting, names.get)
-    return stored.model_copy(update={key: getattr(checked, key) for key in overrides})
+
+    def as_spelt(path: str) -> str | None:
+        key, _, rest = path.partition(".")
+        return names.get(key) and ": ".join(filter(None, (names[key], rest)))
+
+    checked = validated(Settings, overrides, "", bad_setting, as_spelt)
+    loaded = stored.model_copy(update={key: getattr(checked, key) for key in overrides})
+    for holder, where in ((stored, f"{config}: lanes"), (loaded, names.get("lanes"))):
+        try:
+            check_extras(holder.lanes, loaded.lane_flags)
+        except ValueError as error:
+            raise bad_setting(f"{where}: {error}") from None
+    return loaded
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -27,6 +27,7 @@ class HubUser(Strict):
     groups: Annotated[list[str], Field(max_length=10_000)] = Field(default=[])
     account: Name | None = None
     language: Name | None = None
+    backend: Literal["slurm", "kubernetes"] | None = None  # where their spawner starts servers
 
 
 class Spawn(HubUser):

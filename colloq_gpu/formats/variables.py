@@ -12,6 +12,13 @@ SETTINGS = {
     "COMPETITION_GPUS": "submission_cards",
     "COLLOQ_GPU_RUNS_PER_CARD": "runs_per_card",
     "COMPETITION_GPU_PER_DEVICE": "submission_runs_per_card",
+    # Where both spellings are set, the later wins.
+    "OUTERLOOP_GPU_LANES": "lanes",
+    "OUTERLOOP_GPU_PARTITION": "gpu_partition",
+    "OUTERLOOP_GPU_ACCOUNT": "gpu_account",
+    "COLLOQ_GPU_LANES": "lanes",
+    "COLLOQ_GPU_PARTITION": "gpu_partition",
+    "COLLOQ_GPU_ACCOUNT": "gpu_account",
 }
 _TOKENS = ("JUPYTERHUB_API_TOKEN", "JPY_API_TOKEN", "JUPYTER_TOKEN")
 

@@ -98,6 +98,7 @@ class AttemptFolder:
         self.log = path / "log"
         self.notebook = path / "notebook.json"
         self.trace = path / "trace.json"
+        self.stop = path / "stop.json"
         self.kept = path / "kept"
         self.status = path / "slice" / "status.json"
         self.container_id = path / "container.id"
@@ -139,10 +140,10 @@ class AttemptFolder:
         return read_json(self.path / "progress.json") or {}
 
     def write_stop(self, reason: Reason) -> None:
-        write_json(self.path / "stop.json", reason.as_json())
+        write_json(self.stop, reason.as_json())
 
     def read_stop(self) -> Reason | None:
-        stored = read_json(self.path / "stop.json")
+        stored = read_json(self.stop)
         return Reason.from_json(stored) if stored else None
 
     def write_result(self, result: Result) -> None:

@@ -18,14 +18,16 @@ from ..formats.order import Order
 from ..formats.settings import Settings
 from ..store.claims import blob_key
 from ..store.entries import Box, Entry, Kind, Work
-from ..system.accounts import Account
+from ..system.accounts import NOBODY, Account
 from ..system.processes import our_program
 from . import probe
 from .books import Books
+from .clusters import routes
+from .clusters.keeper import ClusterKeeper
 from .dispatcher import Dispatcher
 from .drafts import Draft, Drafter
 from .inventory import Inventory
-from .people import Person, not_allowed
+from .people import People, Person, not_allowed
 from .reservations import Reservations
 
 MOST_WAITING = 10_000  # of one person
@@ -41,7 +43,9 @@ class Admission:
         inventory: Inventory,
         dispatcher: Dispatcher,
         reservations: Reservations,
+        people: People,
     ) -> None:
+        self._people = people
         self._settings = settings
         self._books = books
         self._inventory = inventory
@@ -68,10 +72,14 @@ class Admission:
         self._books.queue(entries, save_the_rest)
         return entries, warnings
 
-    async def rehearse(self, person: Person, order: Order) -> tuple[dict[str, Any], list[str]]:
+    async def rehearse(
+        self, person: Person, order: Order, after: list[int]
+    ) -> tuple[dict[str, Any], list[str]]:
         """What the order's first job would run, on the first cards that suit it."""
-        entries, blobs, warnings = await self._prepare(person, order, [])
+        entries, blobs, warnings = await self._prepare(person, order, after)
         entry, ledger = entries[0], self._books.ledger
+        if isinstance(keeper := self._dispatcher.keeper(entry), ClusterKeeper):
+            return {**keeper.rehearse(entry), "jobs": len(entries)}, warnings
         need = entry.claim.terms.need
         sizes = [(card, size) for card in ledger.cards.values() if (size := need.size_on(card))]
         shares = [Share(c.uuid, size, size == c.capacity) for c, size in sizes[: need.cards]]
@@ -92,6 +100,7 @@ class Admission:
             )
         checked = {}
         for terms in dict.fromkeys(claim.terms for claim in claims):
+            routes.check(self._settings, terms)
             keys = self._reservations.check(person, terms.reservations)
             checked[terms] = terms._replace(reservations=keys)
             door.check(ledger, person.name, terms, self._inventory.why_no_cards)
@@ -103,20 +112,23 @@ class Admission:
         self, person: Person, order: Order, after: list[int]
     ) -> tuple[list[Entry], dict[str, bytes], list[str]]:
         """The ids that it gives out hold only until the caller next awaits."""
-        if not (account := person.account):
-            raise not_allowed(
-                f"{person.name} has no Unix account that this service can run a job under. "
-                f"Ask the admin to name one under [people] in config.toml."
-            )
-        pools = list(self._books.ledger.pools.values())
-        drafter = Drafter(order, person.name, self._settings, pools)
+        target = order.options.target or self._target_of(person, after)
+        self._people.require_target(person, target)
+        drafter = Drafter(order, person.name, self._settings, self._books.ledger, target)
         drafts = drafter.drafts()
+        account = _account(person, order, drafts)
         self.check(person, [draft.claim for draft in drafts])  # before the slower questions
-        engine: list[str] = []
-        if any(draft.box for draft in drafts):
-            configured, ask = self._settings.containers.engine, not order.options.dry_run
-            engine = await asyncio.to_thread(containers.find_engine, configured, ask=ask)
-        answers = await asyncio.to_thread(_ask, account, _questions(order, drafts))
+        if not order.options.dry_run:
+            for name in {draft.claim.terms.need.pool or "" for draft in drafts}:
+                routes.check_tools(self._settings.clusters.get(name))
+        # On a cluster the node looks for its own.
+        engine = self._settings.containers.engine or []
+        if any(d.box and d.claim.terms.need.pool not in self._settings.clusters for d in drafts):
+            ask = not order.options.dry_run
+            engine = await asyncio.to_thread(containers.find_engine, engine, ask=ask)
+        answers: probe.Answers = {"names": {}, "mounts": {}}
+        if account is not NOBODY:
+            answers = await asyncio.to_thread(_ask, account, _questions(order, drafts))
 
         claims, store = self.check(person, [draft.claim for draft in drafts]), self._books.store
         first_id, first_arrival = store.claims.next_id(), store.claims.next_arrival()
@@ -140,6 +152,7 @@ class Admission:
                 draft.parameters,
                 draft.box and self._checked_box(draft, draft.box, engine, answers),
                 source=draft.source,
+                script=draft.script if draft.in_a_pod else None,
             )
             entries.append(
                 Entry(
@@ -149,11 +162,23 @@ class Admission:
                     time.time(),
                     sha256(draft.likeness.encode()).hexdigest()[:32],
                     work,
-                    self._name_output(order, draft, claim_id, taken),
+                    self._kept_here(draft, claim_id)
+                    if account is NOBODY
+                    else self._name_output(order, draft, claim_id, taken),
                     first_id if order.options.sweep else None,
                 )
             )
         return entries, {key: content for content, key in blobs.items()}, drafter.warnings
+
+    def _target_of(self, person: Person, after: list[int]) -> str | None:
+        """A follow-up is for the same target as what it follows."""
+        earlier = filter(None, map(self._books.get, after))
+        targets = {entry.claim.terms.target for entry in earlier if entry.user == person.name}
+        return targets.pop() if len(targets) == 1 else None
+
+    def _kept_here(self, draft: Draft, claim_id: int) -> str | None:
+        folder = self._dispatcher.supervisor.folder(claim_id, 1).path.parent
+        return str(folder / "executed.ipynb") if draft.notebook else None
 
     def _name_output(
         self, order: Order, draft: Draft, claim_id: int, taken: set[str]
@@ -189,6 +214,24 @@ class Admission:
                 )
             mounts.append(mount._replace(source=source))
         return replace(box, engine=engine, mounts=mounts)
+
+
+def _account(person: Person, order: Order, drafts: list[Draft]) -> Account:
+    """A Pod needs none. Then NOBODY stands in, and the service keeps the output."""
+    in_pods = all(draft.in_a_pod for draft in drafts)
+    if person.account and (person.local or not in_pods or os.path.isdir(order.sender.folder)):
+        return person.account
+    if not (in_pods and (person.has_token or person.account)):
+        raise not_allowed(
+            f"{person.name} has no Unix account that this service can run a job under. "
+            f"Ask the admin to name one under [people] in config.toml."
+        )
+    if order.options.out or any(draft.script for draft in drafts):
+        raise bad_input(
+            "The service cannot reach your files, so it takes no script and no --out. Send a "
+            "notebook or a command, and fetch the result with `colloq-gpu notebook JOB`."
+        )
+    return NOBODY
 
 
 def _out(order: Order, draft: Draft) -> str | None:

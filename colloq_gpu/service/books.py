@@ -12,15 +12,15 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ..core.booking import replace_lost_cards
-from ..core.cards import Card, Pool, cap_mib
+from ..core.cards import Backend, Card, Pool, cap_mib
 from ..core.claims import Grant, State
 from ..core.ledger import Ledger
-from ..core.reasons import End, Reason
+from ..core.reasons import End, Reason, Wait
 from ..core.reservations import Reservation
 from ..core.schedule import Decision, settle
 from ..formats.settings import Settings
 from ..store import Store
-from ..store.entries import Attempt, Entry
+from ..store.entries import Attempt, Entry, Remote
 
 
 def _ended(entry: Entry, reason: Reason | None, at: float) -> Entry:
@@ -106,6 +106,13 @@ class Books:
             self.ledger.withdraw(entry.id)
         self._unsettle()
 
+    def defer(self, attempt: Attempt, until: float) -> None:
+        """Put back a claim that a cluster would not take. It keeps its place and its terms."""
+        entry = self.live[attempt.grant.claim.id]
+        claim = replace(entry.claim, put_back=True, not_before=until)
+        self.queue([replace(entry, claim=claim, attempt=attempt, state=State.QUEUED)])
+        self.ledger.release(entry.id)
+
     def close(self, attempt: Attempt, *, put_back: bool) -> None:
         """Free the slice of an attempt whose processes are gone."""
         assert attempt.ended_at
@@ -139,7 +146,10 @@ class Books:
         self._unsettle()
 
     def why_waiting(self, entry: Entry) -> Reason | None:
-        return self.decision.why_waiting(self.ledger, entry.claim, time.time())
+        reason = self.decision.why_waiting(self.ledger, entry.claim, time.time())
+        if (not reason or reason.code is Wait.NOT_BEFORE) and entry.claim.put_back:
+            return entry.attempt.reason if entry.attempt and entry.attempt.was_deferred else reason
+        return reason
 
     def book(self, reservation: Reservation) -> None:
         self.store.reservations.save(reservation)
@@ -179,8 +189,9 @@ class Books:
 
     def _running(self, grant: Grant) -> Entry:
         entry = self.live[grant.claim.id]
-        number = entry.attempt.number + 1 if entry.attempt else 1
-        return replace(entry, state=State.RUNNING, attempt=self.attempt_for(grant, number))
+        last = entry.attempt
+        attempt = self.attempt_for(grant, last.number + (not last.was_deferred) if last else 1)
+        return replace(entry, state=State.RUNNING, attempt=attempt)
 
     def attempt_for(self, grant: Grant, number: int = 1) -> Attempt:
         sliced = [share.mib for share in grant.shares if not share.whole]
@@ -190,6 +201,7 @@ class Books:
             tuple(self.ledger.cards[share.card] for share in grant.shares),
             mark=secrets.token_hex(24),
             cap_mib=cap_mib(sliced[0], self._context_mib) if sliced else None,
+            remote=None if self.ledger.pools[grant.pool].backend is Backend.LOCAL else Remote(None),
         )
 
 

@@ -10,18 +10,20 @@ from math import prod
 from pathlib import PurePath
 from typing import Any
 
-from ..core.cards import Pool
 from ..core.claims import Claim, Need, Terms
 from ..core.door import find_pool, time_limit
 from ..core.errors import bad_input, did_you_mean, quoted
+from ..core.ledger import Ledger
 from ..core.units import GIB
 from ..formats import jobfile, notebook, variables
+from ..formats.clusters import KubernetesPool
 from ..formats.limits import MOST_JOBS
 from ..formats.order import File, Options, Order, Value
 from ..formats.quantities import timestamp
 from ..formats.schema import parsed
 from ..formats.settings import Settings
 from ..store.entries import Box, Mount
+from .clusters import routes
 
 _PLACEHOLDER = re.compile(r"\{(\w[\w.-]{0,99})\}")
 _MOST_STEM_BYTES = 200
@@ -45,27 +47,75 @@ class Draft:
     mounts_storage: bool = False  # rather than its own folder, so the admin's roots apply
     parameters: dict[str, Any] = field(default_factory=dict)
     likeness: str = ""
+    own_variables: dict[str, str] = field(default_factory=dict)  # its job file's
+    in_a_pod: bool = False
 
 
 class Drafter:
-    def __init__(self, order: Order, user: str, settings: Settings, pools: list[Pool]) -> None:
+    def __init__(
+        self, order: Order, user: str, settings: Settings, ledger: Ledger, target: str | None
+    ) -> None:
         self._order = order
         self._options = order.options
         self._user = user
         self._settings = settings
-        self._pools = pools
+        self._ledger = ledger
+        self._pools = list(ledger.pools.values())
+        self._target = target
         self._environment = variables.for_a_job(order.sender.environment)
         self.warnings: list[str] = []
 
     def drafts(self) -> list[Draft]:
         points = list(_points(self._options, max(1, len(self._order.files))))
         sources = [self._file(file) for file in self._order.files] or [self._command()]
+        sources = [self._on_its_cluster(source) for source in sources]
         fixed = {name: value.text for name, value in self._options.parameters.items()}
         return [
             self._at(replace(source, likeness=json.dumps([source.likeness, fixed])), point)
             for source in sources
             for point in points
         ]
+
+    def _on_its_cluster(self, draft: Draft) -> Draft:
+        asked, terms = (
+            draft.claim.terms.need,
+            routes.routed(self._settings, self._ledger, draft.claim.terms),
+        )
+        draft, pool = replace(draft, claim=replace(draft.claim, terms=terms)), terms.need.pool
+        if (asked.models, asked.least_card_gib) != (terms.need.models, terms.need.least_card_gib):
+            self.warnings.append(
+                f"In the pool {pool} the cluster picks the card, so gpuModel and gpuMemoryGb have "
+                "no effect."
+            )
+        cluster = self._settings.clusters.get(pool or "")
+        return self._in_a_pod(draft, cluster) if isinstance(cluster, KubernetesPool) else draft
+
+    def _in_a_pod(self, draft: Draft, pool: KubernetesPool) -> Draft:
+        """It has an image's Python and variables, and none of its sender's files."""
+        box, options = draft.box or Box([], "", draft.own_variables, None, []), self._options
+        if draft.mounts_storage and box.mounts:
+            raise bad_input("A Pod mounts no storage of a job's. Remove docker.storage.")
+        if not (draft.argv or draft.notebook):
+            raise bad_input(
+                "A Pod does not run its image's own command. Name one in docker.command."
+            )
+        if draft.claim.terms.need.whole and pool.slice:
+            self.warnings.append(
+                f"A card of this pool is a slot, with a slice of {pool.slice} MiB."
+            )
+        python = draft.python if options.python or options.env or box.image else pool.python
+        if draft.mounts_storage and not options.python:
+            python = "python3"
+        own_python = draft.argv[:1] == [draft.python]
+        return replace(
+            draft,
+            python=python,
+            argv=[python, *draft.argv[1:]] if own_python else draft.argv,
+            box=replace(
+                box, mounts=[], working_dir=box.working_dir if draft.mounts_storage else None
+            ),
+            in_a_pod=True,
+        )
 
     def _command(self) -> Draft:
         argv = self._order.command
@@ -127,7 +177,7 @@ class Drafter:
             box = Box([], image, own, docker.working_dir, mounts)
             return replace(draft, box=box, mounts_storage=True)
         folder = str(PurePath(docker.working_dir or draft.folder))
-        return replace(draft, folder=folder, environment=self._environment | own)
+        return replace(draft, folder=folder, environment=self._environment | own, own_variables=own)
 
     def _claim(self, need: Need, scheduling: jobfile.Scheduling) -> Claim:
         """Options win over what a job file says."""
@@ -142,7 +192,7 @@ class Drafter:
         limit_s = time_limit(options.time or scheduling.max_duration, settings.max_time)
         named = [] if options.reservation is None else [options.reservation]
         reservations = scheduling.reservations.union(named)
-        terms = Terms(need, limit_s, reservations, options.target, scheduling.bucket)
+        terms = Terms(need, limit_s, reservations, self._target, scheduling.bucket)
         window = scheduling.window(lambda key, text: parsed(timestamp, key, text, settings.zone))
         return Claim(0, self._user, terms, 0, *window, now_or_never=scheduling.interactive)
 

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 
-from ..core.cards import DESKTOP_MIB, Card, Condition, Host, Pool, Role
+from ..core.cards import DESKTOP_MIB, Backend, Card, Condition, Host, Pool, Role
 from ..core.errors import bad_input, quoted
 from ..core.units import GIB
+from ..formats.clusters import ClusterPool, SlurmPool
 from ..formats.requests import CardChange
 from ..formats.settings import PoolSettings, Settings
 from ..gpu import simulated
@@ -36,6 +38,22 @@ def _host(name: str, pool: PoolSettings) -> Host:
     return Host(name if own else "this machine", pool.cpus or cpus, pool.memory or ram_mib)
 
 
+def _cluster(name: str, pool: ClusterPool) -> Pool:
+    return Pool(name, Host(name, pool.cpus), pool.id, Backend(pool.backend))
+
+
+def _slots(name: str, pool: ClusterPool) -> list[Card]:
+    """What the ledger counts of a cluster. The engine picks the real cards."""
+    if isinstance(pool, SlurmPool):
+        alike = Card("", name, 0, "Slurm", pool.card_memory, 1, shard_mib=pool.slice)
+    else:
+        alike = Card("", name, 0, pool.model or pool.resource, pool.slice, 1)
+    return [
+        replace(alike, uuid=f"{name}:{index}", index=index, backend=Backend(pool.backend))
+        for index in range(pool.slots)
+    ]
+
+
 class Inventory:
     def __init__(self, settings: Settings, choices: CardChoices) -> None:
         self._settings = settings
@@ -53,6 +71,8 @@ class Inventory:
 
         pools = settings.local_pools
         self.pools = {name: Pool(name, _host(name, pool), pool.id) for name, pool in pools.items()}
+        self.pools |= {name: _cluster(name, pool) for name, pool in settings.clusters.items()}
+        self._slots = [s for name, pool in settings.clusters.items() for s in _slots(name, pool)]
         self.has_real_cards = not settings.simulate and not all(p.simulate for p in pools.values())
         for name, pool in pools.items():
             for card in simulated.cards(name, *pool.simulate, pool.model) if pool.simulate else ():
@@ -97,6 +117,9 @@ class Inventory:
                     f"{name} has memory in use that no listed process accounts for, such as "
                     "managed memory or another container's. Nothing is admitted into it."
                 )
+        on_slurm = any(pool.backend is Backend.SLURM for pool in self.pools.values())
+        if (self._settings.lanes or self._settings.gpu_partition) and not on_slurm:
+            troubles.append('Lanes are set, and have no effect: no pool has backend = "slurm".')
         return troubles + self._missing_cards()
 
     def _missing_cards(self) -> list[str]:
@@ -133,7 +156,11 @@ class Inventory:
         usable = [self.card(uuid) for uuid, (_, pool) in self._found.items() if pool]
         order = list(self.pools)
         ranked = sorted(filter(None, usable), key=lambda card: (order.index(card.pool), card.index))
-        return {card.uuid: card for card in ranked}
+        return {card.uuid: card for card in (*ranked, *map(self._slot, self._slots))}
+
+    def _slot(self, slot: Card) -> Card:
+        choice = self._choices.get(slot.uuid)
+        return replace(slot, condition=Condition.DRAINED) if choice and choice.drained else slot
 
     def card(self, uuid: str) -> Card | None:
         """Also one that we may not use: a job that strays onto it must be stopped."""
@@ -170,10 +197,16 @@ class Inventory:
         )
 
     def change(self, asked: CardChange) -> None:
-        cards = self.cards().values()
+        cards = [card for card in self.cards().values() if card.backend is not Backend.SLURM]
         if not cards:
             raise bad_input(f"There is no card: {self.why_no_cards}.")
-        chosen = [_find(name, cards) for name in asked.cards] or cards
+        own = [card for card in cards if card.backend is Backend.LOCAL]
+        chosen = [_find(name, cards) for name in asked.cards] or own or cards
+        if asked.action not in ("drain", "undrain") and not set(chosen) <= set(own):
+            raise bad_input(
+                "A cluster's slot takes any one job or submission, and can only be drained. "
+                "Its slots and slice are set in config.toml."
+            )
         changed = {
             card.uuid: _changed(self._choices.get(card.uuid, CardChoice()), asked)
             for card in chosen

@@ -6,20 +6,24 @@ import re
 import time
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from ..core.claims import State
 from ..core.errors import N_, Worded, bad_input, quoted
 from ..core.reasons import End, because
 from ..formats import notebook
+from ..formats.settings import Settings
 from ..runner.outputs import Screen
 from ..runner.verdicts import colourless
 from ..store.claims import blob_key
 from ..store.entries import Entry, Kind
+from ..system.accounts import NOBODY, Account
 from .admission import Admission
 from .books import Books
+from .clusters import routes
 from .dispatcher import Dispatcher
-from .people import Person, not_allowed
+from .people import People, Person, not_allowed
 
 ENDED_SHOWN = 1000
 VEILED = N_("This run read hidden files, so only its outcome and its cell are shown.")
@@ -30,7 +34,16 @@ _ID = re.compile(r"(sweep-)?([0-9]{1,15})")
 
 
 class Jobs:
-    def __init__(self, books: Books, dispatcher: Dispatcher, admission: Admission) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        books: Books,
+        dispatcher: Dispatcher,
+        admission: Admission,
+        people: People,
+    ) -> None:
+        self._settings = settings
+        self._people = people
         self._books = books
         self._dispatcher = dispatcher
         self._admission = admission
@@ -82,7 +95,8 @@ class Jobs:
             raise bad_input(f"{name} is a {entries[0].kind}, and only a job can be resumed.")
         if entries[0].user != person.name:
             raise not_allowed(f"A job runs as its sender, so only {entries[0].user} can resume it.")
-        if notebooks and any(e.work and e.work.account != person.account for e in entries):
+        accounts = (person.account, NOBODY) if person.has_token else (person.account,)
+        if notebooks and any(e.work and e.work.account not in accounts for e in entries):
             raise not_allowed("Only the Unix account that a job runs under can give it new code.")
         if not name.strip().isdigit():
             entries = [e for e in entries if e.state in (State.FAILED, State.CANCELLED)]
@@ -95,6 +109,9 @@ class Jobs:
         current = {key for key, r in self._books.ledger.reservations.items() if r.end > now}
         for order, entry in enumerate(entries, self._books.store.claims.next_arrival()):
             claim, terms = entry.claim, entry.claim.terms
+            self._people.require_target(person, terms.target)
+            if not terms.need.pool:
+                terms = routes.in_its_lane(self._settings, terms)
             if terms.reservations - current:
                 warnings.add("Its reservation is over, so it waits for an open card.")
                 terms = terms._replace(reservations=terms.reservations & current)
@@ -154,7 +171,9 @@ class Jobs:
             raise Worded("not_allowed", VEILED)
         if not (entry.state.ended and entry.output and entry.work and entry.work.notebook):
             raise Worded("not_found", _NO_NOTEBOOK)
-        content = await asyncio.to_thread(entry.work.account.read, entry.output, _NOTEBOOK_BYTES)
+        own_folder = self._dispatcher.supervisor.folder(entry.id, 1).path.parent
+        account = Account.ours() if Path(entry.output).parent == own_folder else entry.work.account
+        content = await asyncio.to_thread(account.read, entry.output, _NOTEBOOK_BYTES)
         if content is None:
             raise Worded("not_found", _NO_NOTEBOOK)
         return content

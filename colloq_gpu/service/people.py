@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from ..core.errors import N_, Refusal, Worded
-from ..formats.settings import Settings
+from ..core.errors import N_, Refusal, Worded, quoted
+from ..formats.settings import Project, Settings
 from ..store.entries import Entry, Kind
 from ..store.seats import Seat
 from ..store.tokens import token_hash
@@ -18,6 +18,8 @@ class Person(NamedTuple):
     local: bool = False  # known by their uid on the socket, not by a token
     server: str | None = None  # the Jupyter server whose token they have
     language: str = "en"
+    has_token: bool = False  # which lets them run jobs, as a sign-in link does not
+    is_hub: bool = False
 
     @property
     def owner(self) -> bool:
@@ -65,7 +67,9 @@ class People:
             account = Account.ours()
         ours = bool(account and account.is_ours)
         admin = ours or name in self._settings.admins
-        return Person(name, None if is_link else self._usable(account), admin)
+        return Person(
+            name, None if is_link else self._usable(account), admin, has_token=not is_link
+        )
 
     def of_server(self, token: str) -> Person | None:
         """Never an admin: whatever runs in a server can read its token."""
@@ -85,8 +89,17 @@ class People:
         return account if account and (self._shared or account.is_ours) else None
 
     def is_member(self, person: Person, project: str) -> bool:
-        if not (defined := self._settings.projects.get(project)):
-            return False
+        defined = self._settings.projects.get(project)
+        return bool(defined and self.belongs(person, defined))
+
+    def require_target(self, person: Person, target: str | None) -> None:
+        users = self._settings.targets.get(target or "")
+        if users and not (person.admin or self.belongs(person, users)):
+            raise not_allowed(
+                f"The target {quoted(target)} is not yours to use. Ask {self.contact(person)}."
+            )
+
+    def belongs(self, person: Person, defined: Project) -> bool:
         if (seat := self._seats.get(person.name)) and defined.hub_group in seat.groups:
             return True
         group, account = defined.unix_group, person.account
@@ -94,12 +107,12 @@ class People:
 
     def require_hub(self, person: Person) -> None:
         account = self._settings.servers.hub_account
-        if not (
-            person.owner or (person.local and person.account and person.account.name == account)
-        ):
+        named = person.local and person.account and person.account.name == account
+        if not (person.owner or named or person.is_hub):
             raise not_allowed(
                 "Only the Hub can do this. If it runs under another account than the service, "
-                "name that as servers.hub_account in config.toml."
+                "name that as servers.hub_account in config.toml. On another machine, its "
+                "COLLOQ_GPU_TOKEN must be the service's COLLOQ_GPU_HUB_TOKEN."
             )
 
     def require_admin(self, person: Person) -> None:

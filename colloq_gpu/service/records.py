@@ -6,15 +6,16 @@ from collections.abc import Callable
 from typing import Any
 
 from ..backends.inside import layers
-from ..core.cards import Card
+from ..core.cards import Backend, Card
 from ..core.claims import State
-from ..core.reasons import Reason
+from ..core.reasons import DEFERRALS, Note, Reason, Wait, because
 from ..core.units import iso, span
 from ..core.words import veiled, words
 from ..formats.settings import Settings
-from ..store.entries import Entry, Kind
+from ..store.entries import Attempt, Entry, Kind
 from ..system.language import translator
 from .books import Books
+from .clusters.keeper import ClusterKeeper
 from .dispatcher import Dispatcher
 from .forecaster import Forecaster
 from .people import Person
@@ -46,29 +47,36 @@ class Records:
         return [self.job(entry, reader) for entry in latest]
 
     def job(self, entry: Entry, reader: Person) -> Record:
-        zone, terms, attempt = self._settings.zone, entry.claim.terms, entry.ran
+        zone, terms, attempt = self._settings.zone, entry.claim.terms, entry.started
+        remote = entry.ran and entry.ran.remote
+        handed_over = entry.state is State.RUNNING and not attempt
         own, readable = reader.may_manage(entry.user), reader.may_read_outputs(entry)
         reason = self._reason(entry)
         attempts = entry.attempt.number if entry.attempt else 0
         folder = self._dispatcher.supervisor.folder(entry.id, max(1, attempts))
+        if entry.attempt and entry.attempt.remote and not entry.attempt.remote.started:
+            attempts -= 1
         record = {
             "id": str(entry.id),
             "kind": entry.kind,
             "name": entry.name,
             "user": entry.user,
-            "state": entry.state,
+            "state": State.QUEUED if handed_over else entry.state,
             "reason": reason and reason.code,
             "message": self._message(entry, reason, reader)
             if own or not entry.state.ended
             else None,
             "pool": attempt.grant.pool if attempt else terms.need.pool,
-            "cards": [card.index for card in attempt.cards] if attempt else [],
+            "cards": self._cards_of(attempt) if attempt else [],
             "simulated": attempt.simulated if attempt else self._would_be_simulated(entry),
-            "slice_mib": attempt.grant.slice_mib if attempt else self._expected_slice(entry),
+            "slice_mib": attempt.slice_mib if attempt else self._expected_slice(entry),
             "cap_mib": attempt and attempt.cap_mib,
             "used_mib": None,
             "peak_mib": attempt and attempt.peak_mib,
-            "enforced_by": layers(attempt) if attempt else [],
+            "enforced_by": (remote.layers if remote else layers(attempt)) if attempt else [],
+            "whole_card_for_a_slice": bool(remote and remote.for_a_slice),
+            "node": remote and remote.node,
+            "cluster_job": remote and remote.id,
             "attempts": attempts,
             "place": None,
             "eta": None,
@@ -88,19 +96,40 @@ class Records:
         if conduct := self._dispatcher.keeper(entry).conduct(entry.id):
             record |= {"used_mib": conduct.used_mib, "peak_mib": conduct.peak_mib}
             record |= folder.read_progress()
+        elif handed_over and (eta := self._in_cluster(entry)[1]):
+            record |= {"eta": iso(max(eta, time.time()), zone), "eta_basis": "limits"}
         elif entry.state is State.QUEUED and (outlook := self._forecaster.outlooks.get(entry.id)):
             record["place"] = outlook.place
             if outlook.start is not None:
                 record["eta"] = iso(max(outlook.start, time.time()), zone)
                 record["eta_basis"] = "limits" if outlook.rests_on_limits else "history"
+            if self._backend(terms.need.pool) is Backend.SLURM:  # its own queue comes on top
+                record["eta"] = record["eta_basis"] = None
         if entry.kind is Kind.SUBMISSION:
             return self.refine_submission(record, entry, reader)
         return record
 
+    def _backend(self, pool: str | None) -> Backend:
+        found = self._books.ledger.pools.get(pool or "")
+        return found.backend if found else Backend.LOCAL
+
+    def _cards_of(self, attempt: Attempt) -> list[int]:
+        """In Slurm the node's own. In Kubernetes the slots, as `cards` lists them."""
+        if attempt.remote and self._backend(attempt.grant.pool) is Backend.SLURM:
+            return attempt.remote.cards
+        return [card.index for card in attempt.cards]
+
+    def _in_cluster(self, entry: Entry) -> tuple[Reason, float | None]:
+        if isinstance(keeper := self._dispatcher.keeper(entry), ClusterKeeper):
+            return keeper.waiting(entry.id)
+        return because(Wait.IN_CLUSTER), None
+
     def _reason(self, entry: Entry) -> Reason | None:
-        if entry.state is not State.QUEUED:
-            return entry.reason
-        return self._books.why_waiting(entry)
+        if entry.state is State.QUEUED:
+            return self._books.why_waiting(entry)
+        if entry.state is State.RUNNING and not entry.started:
+            return self._in_cluster(entry)[0]
+        return entry.reason
 
     def _message(self, entry: Entry, reason: Reason | None, reader: Person) -> str:
         _ = translator(reader.language)
@@ -109,20 +138,25 @@ class Records:
             return " ".join([said or _("About to start."), *self._asides(entry, reader)])
         if entry.state is State.SUCCEEDED and entry.attempt and entry.ended_at:
             took = span(entry.ended_at - entry.attempt.grant.start, _)
-            return _("Finished in {time}.").format(time=took)
-        return said or _("Running.")
+            said = _("Finished in {time}.").format(time=took)
+        remote = entry.ran and entry.ran.remote
+        cases = {"whole": remote.for_a_slice, "unwatched": remote.cardless} if remote else {}
+        notes = (because(Note.ON_A_CLUSTER, case=case) for case, holds in cases.items() if holds)
+        return " ".join([said or _("Running."), *(self.say(n, entry, reader) for n in notes)])
 
     def _asides(self, entry: Entry, reader: Person) -> list[str]:
         asides, _ = [], translator(reader.language)
-        if entry.claim.put_back and entry.attempt and entry.attempt.reason:
-            why = self.say(entry.attempt.reason, entry, reader)
+        last = entry.attempt
+        if entry.claim.put_back and last and last.reason and not last.was_deferred:
+            why = self.say(last.reason, entry, reader)
             asides.append(_("It is back in the queue: {why}").format(why=why))
         if (outlook := self._forecaster.outlooks.get(entry.id)) and outlook.rests_on_limits:
             asides.append(_("Its ETA rests on time limits, so it may well start sooner."))
         return asides
 
     def say(self, reason: Reason, entry: Entry, reader: Person) -> str:
-        if not reader.may_read_outputs(entry):
+        waits = isinstance(reason.code, Wait) or reason.code in DEFERRALS  # the cluster's words
+        if not (waits or reader.may_read_outputs(entry)):
             reason = veiled(reason)
         fixed = entry.kind is Kind.SUBMISSION  # so advice to ask for more would be of no use
         _ = translator(reader.language)
@@ -139,6 +173,10 @@ class Records:
         """None where it depends on which card the job gets."""
         if not entry.claim.terms.need.cards:
             return 0
+        if entry.ran and entry.ran.remote:
+            return entry.ran.remote.slice_mib
+        if self._backend(entry.claim.terms.need.pool) is Backend.SLURM:
+            return None
         sizes = {card.memory_mib and size for card, size in self._suitable(entry).items()}
         return sizes.pop() if len(sizes) == 1 else None
 
@@ -165,6 +203,7 @@ class Records:
                 "index": card.index,
                 "uuid": card.uuid,
                 "pool": card.pool,
+                "is_slot": card.backend is Backend.KUBERNETES,
                 "model": card.model,
                 "simulated": card.simulated,
                 "memory_mib": card.memory_mib,
@@ -178,4 +217,5 @@ class Records:
                 "holders": holders[card.uuid],
             }
             for card in ledger.cards.values()
+            if card.backend is not Backend.SLURM
         ]

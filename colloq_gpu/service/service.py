@@ -11,6 +11,8 @@ from ..store.entries import Kind
 from ..system.home import Home
 from .admission import Admission
 from .books import Books
+from .clusters.keeper import ClusterKeeper
+from .clusters.servers import ClusterServers
 from .competitions.catalogue import Competitions
 from .competitions.judge import Judge
 from .competitions.results import Results
@@ -55,18 +57,29 @@ class Service:
         dispatcher, forecaster = self.dispatcher, Forecaster(books)
         self.forecaster = forecaster
         self.reservations = Reservations(settings, books, self.people)
-        self.admission = Admission(settings, books, inventory, dispatcher, self.reservations)
-        self.jobs = Jobs(books, dispatcher, self.admission)
+        self.admission = Admission(
+            settings, books, inventory, dispatcher, self.reservations, self.people
+        )
+        self.jobs = Jobs(settings, books, dispatcher, self.admission, self.people)
         self.records = Records(settings, books, dispatcher, forecaster)
         self.room = room = Room(home, settings, books, dispatcher.watchdog, seats)
         dispatcher.keepers[Kind.SERVER] = keeper = SliceKeeper(settings, books, inventory, room)
         self.slices = Slices(settings, books, dispatcher, self.admission, forecaster, room, keeper)
-        self.servers = Servers(settings, books, inventory, self.reservations, room, self.slices)
+        self.cluster_servers = remote = ClusterServers(
+            settings, books, dispatcher, self.admission, self.reservations, self.people, room
+        )
+        self.servers = Servers(
+            settings, books, inventory, self.reservations, room, self.slices, remote
+        )
+        for pool in settings.clusters:
+            jobs = ClusterKeeper(home, settings, pool, books, dispatcher.supervisor)
+            for kind in Kind:
+                dispatcher.cluster_keepers[pool, kind] = remote if kind is Kind.SERVER else jobs
         self.competitions = competitions = Competitions(home, settings, books)
-        self.judge = judge = Judge(books, dispatcher.supervisor, competitions)
+        self.judge = judge = Judge(settings, books, dispatcher.supervisor, competitions)
         self.submissions = Submissions(settings, books, self.admission, competitions, judge)
         self.results = Results(settings, books, self.records, competitions, judge)
-        self.hub = HubWatch(self.store.notes, room, self.servers)
+        self.hub = HubWatch(self.store.notes, room, self.servers, remote)
         self.console_url: str | None = None  # where people reach the pages,
         self.local_url: str | None = None  # and where the Hub's proxy does
         self.stopping = asyncio.Event()

@@ -6,7 +6,7 @@ from ..store.entries import Attempt, Kind
 
 MOST_SETBACKS = 10
 _HOST_FAULTS = (End.CARD_LOST, End.NEVER_LAUNCHED)
-_INTERRUPTIONS = (End.RUNNER_DIED,)
+_INTERRUPTIONS = (End.RUNNER_DIED, End.NODE_FAILED, End.PREEMPTED, End.EVICTED)
 
 
 def verdict(
@@ -20,7 +20,7 @@ def verdict(
         return reason, owed and len(setbacks) < MOST_SETBACKS
     if not attempt.cards:
         return reason.adding(case="no_card"), False
-    slice_mib = attempt.grant.slice_mib
+    slice_mib = attempt.slice_mib
     if slice_mib and is_victim(reason, attempt.cap_mib or slice_mib, crowded=crowded):
         once_before = any(earlier.code is End.GPU_OUT_OF_MEMORY for earlier in setbacks)
         return reason.adding(case="crowded"), not once_before

@@ -66,10 +66,12 @@ class Claims:
             reason=encoding.dump_reason(attempt.reason),
             started_at=grant.start,
             ended_at=attempt.ended_at,
+            remote=encoding.dump_remote(attempt.remote),
         )
+        self._db.run("DELETE FROM grants WHERE claim = ? AND attempt = ?", claim_id, attempt.number)
         for share, card in zip(grant.shares, attempt.cards, strict=True):
             self._db.run(
-                "INSERT OR IGNORE INTO grants VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                "INSERT INTO grants VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 *(claim_id, attempt.number, share.card, share.mib, share.whole),
                 *(card.index, card.model, card.memory_mib, card.simulated),
             )
@@ -129,6 +131,7 @@ class Claims:
             row["peak_mib"],
             encoding.load_reason(row["reason"]),
             row["ended_at"],
+            encoding.load_remote(row["remote"]),
         )
 
     def setbacks(self, claim: Claim) -> list[Reason]:

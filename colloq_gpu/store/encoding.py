@@ -7,7 +7,7 @@ from ..core.cards import Role
 from ..core.claims import Bucket, Claim, Need, Terms
 from ..core.reasons import Reason
 from ..system.accounts import Account
-from .entries import Box, Mount, Walls, Work
+from .entries import Box, Mount, Remote, Walls, Work
 
 
 def dump_request(claim: Claim) -> str:
@@ -59,6 +59,14 @@ def load_work(text: str | None) -> Work | None:
         if part := stored[name]:
             stored[name] = kind(**part | {"mounts": [Mount(**mount) for mount in part["mounts"]]})
     return Work(**stored | {"account": Account(**stored["account"])})
+
+
+def dump_remote(remote: Remote | None) -> str | None:
+    return json.dumps(asdict(remote)) if remote else None
+
+
+def load_remote(text: str | None) -> Remote | None:
+    return Remote(**json.loads(text)) if text else None
 
 
 def dump_reason(reason: Reason | None) -> str | None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ..core.cards import Card
 from ..core.claims import Claim, Grant, State
-from ..core.reasons import Reason
+from ..core.reasons import DEFERRALS, Reason
 from ..system.accounts import Account
 
 
@@ -60,6 +60,21 @@ class Work:
     walls: Walls | None = None
     veiled: bool = False  # it reads hidden files, so its sender may not see what it puts out
     source: str | None = None  # the file that the notebook was read from
+    script: str | None = None  # a Pod cannot see it, so it gets a copy
+
+
+@dataclass(frozen=True)
+class Remote:
+    """An attempt on a cluster as it really is, which the ledger's grant only stands for."""
+
+    slice_mib: int | None  # per card: 0 with none, and None if the size is unknown
+    for_a_slice: bool = False  # it has a whole card, and had asked for less
+    started: bool = False
+    cards: list[int] = field(default_factory=list)
+    layers: list[str] = field(default_factory=list)
+    cardless: bool = False  # the node's driver showed none of its cards
+    id: str | None = None  # Slurm's, or the Pod's name
+    node: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +87,16 @@ class Attempt:
     peak_mib: int | None = None
     reason: Reason | None = None
     ended_at: float | None = None
+    remote: Remote | None = None
+
+    @property
+    def slice_mib(self) -> int | None:
+        return self.remote.slice_mib if self.remote else self.grant.slice_mib
+
+    @property
+    def was_deferred(self) -> bool:
+        """Then it does not count, and the next takes its number."""
+        return bool(self.reason and self.reason.code in DEFERRALS)
 
     @property
     def simulated(self) -> bool:
@@ -106,3 +131,9 @@ class Entry:
         """The attempt that its state speaks of. One from before a `resume` is history."""
         current = self.attempt and self.attempt.grant.claim.order == self.claim.order
         return self.attempt if current and self.state is not State.QUEUED else None
+
+    @property
+    def started(self) -> Attempt | None:
+        """As `ran`, but not while a cluster has it and has yet to start it."""
+        ran = self.ran
+        return None if ran and ran.remote and not ran.remote.started else ran

@@ -47,7 +47,8 @@ class History:
                 JOIN grants g ON g.claim = a.claim AND g.attempt = a.number
                 JOIN claims c ON c.id = a.claim
                 LEFT JOIN reservations r ON r.id = json_extract(c.request, '$.reservations[0]')
-                WHERE a.ended_at > ?1 OR a.ended_at IS NULL
+                WHERE (a.ended_at > ?1 OR a.ended_at IS NULL)
+                    AND coalesce(json_extract(a.remote, '$.started'), 1)
                 GROUP BY a.claim, a.number
             )
             SELECT user, project, count(*), sum(hours), avg(slice_mib), avg(peak_mib), max(peak_mib)

@@ -46,9 +46,33 @@ class Account(NamedTuple):
         gid = group_id(group)
         return gid is not None and gid in self.groups
 
+    @property
+    def for_a_child(self) -> dict[str, Any]:
+        """Popen's options."""
+        if self.is_ours:
+            return {}
+        return {"user": self.uid, "group": self.gid, "extra_groups": self.groups}
+
+    def write(self, path: str, content: bytes, umask: int) -> str | None:
+        """Write a file, and its folder, as this account. Returns why not, if so. Blocks."""
+        try:
+            done = subprocess.run(
+                ["sh", "-c", 'mkdir -p -- "${1%/*}" && cat >"$1"', "sh", path],
+                input=content,
+                capture_output=True,
+                cwd="/",
+                env={"PATH": os.defpath},
+                timeout=60,
+                umask=umask,
+                **self.for_a_child,
+            )
+        except (OSError, subprocess.SubprocessError):
+            return "its folder does not answer"
+        why = done.stderr.decode(errors="replace").rpartition(": ")[2].strip()
+        return (why or "it failed") if done.returncode else None
+
     def read(self, path: str, most: int) -> bytes | None:
         """The start of a file, if this account can read it soon. Blocks."""
-        who: dict[str, Any] = {"user": self.uid, "group": self.gid, "extra_groups": self.groups}
         try:
             content: bytes = subprocess.check_output(
                 ["head", "-c", str(most), "--", path],
@@ -56,7 +80,7 @@ class Account(NamedTuple):
                 cwd="/",
                 env={"PATH": os.defpath},
                 timeout=20,
-                **({} if self.is_ours else who),
+                **self.for_a_child,
             )
         except (OSError, subprocess.SubprocessError):
             return None
@@ -85,6 +109,9 @@ class Account(NamedTuple):
             os.seteuid(uid)
             os.setegid(gid)
             os.setgroups(groups)
+
+
+NOBODY = Account("nobody", 65534, 65534)
 
 
 def group_id(name: str) -> int | None:

@@ -52,6 +52,11 @@ class Home(NamedTuple):
         return self.path / "jobs"
 
     @property
+    def attempts(self) -> Path:
+        """The folders that are shared with a cluster's nodes."""
+        return self.path / "attempts"
+
+    @property
     def door(self) -> Path:
         """Holds a socket that takes only tokens, and so can be shown to any server or container."""
         return self.path / "door"

@@ -71,7 +71,7 @@ async def submit(call: Call) -> Reply:
     service, asked = call.service, order.parse(call.json())
     after = [entry.id for entry in service.jobs.find(call.person, asked.options.after)]
     if asked.options.dry_run:
-        rehearsal, warnings = await service.admission.rehearse(call.person, asked)
+        rehearsal, warnings = await service.admission.rehearse(call.person, asked, after)
         return {"dry_run": rehearsal, "warnings": warnings}
     entries, warnings = await service.admission.submit(call.person, asked, after)
     return {**await jobs_reply(call, entries, HURRIED_S), "warnings": warnings}

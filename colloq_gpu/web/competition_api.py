@@ -27,7 +27,7 @@ def _managed(call: Call, name: str) -> Competition:
 
 def _reply(call: Call, found: Competition) -> Reply:
     service, warnings, _ = call.service, [], translator(call.person.language)
-    if found.rules.gpu and service.results.slice_mib() is None:
+    if found.rules.gpu and service.results.slice_mib(found.rules) is None:
         warnings.append(_("No card is given to submissions yet: `colloq-gpu cards give 0`."))
     return {"competition": service.results.record(found), "warnings": warnings}
 

@@ -1,6 +1,7 @@
 """Who is calling: known by a token, by the console's cookie, or on our socket by their uid."""
 
 import hmac
+import os
 import socket
 import struct
 from functools import cache
@@ -73,6 +74,9 @@ async def caller(service: Service, handler: "Handler") -> Person:
     token = request.headers.get("Authorization", "").partition(" ")[2].strip()
     if not token and handler.settings["trusts_uid"] and (peer := peer_of(handler)):
         return service.people.of_uid(peer.uid, peer.gid)
+    hubs = os.environ.get("COLLOQ_GPU_HUB_TOKEN", "").strip().encode(errors="replace")
+    if token and hubs and hmac.compare_digest(token.encode(errors="replace"), hubs):
+        return Person("(hub)", None, is_hub=True)
     if token and (person := service.people.of_server(token)):
         return person
     cookie = "" if token else handler.get_cookie(COOKIE, "") or ""

@@ -30,16 +30,22 @@ async def link(call: Call) -> Reply:
     if (told := call.body(HubLink)).api_url:
         service.hub.api_url = told.api_url
         service.store.notes.set("hub_base_url", told.base_url)
-    return {"api_token": service.hub.token, "url": service.local_url}
+    # A Hub on another machine reaches the console where it has just reached us.
+    url = f"http://{call.handler.request.host}" if call.person.is_hub else service.local_url
+    return {"api_token": service.hub.token, "url": url}
 
 
 @route("POST", "/api/hub/outlook", logged=False)
 async def outlook_for_the_form(call: Call) -> Reply:
     servers = call.service.servers
     call.service.people.require_hub(call.person)
-    person, fixed = servers.meet(call.body(HubUser)), call.service.settings.language
+    told, fixed = call.body(HubUser), call.service.settings.language
+    person = servers.meet(told)
     languages = [fixed] if fixed else LANGUAGES  # the Hub does not tell which the browser wants
-    return {language: servers.outlook(person._replace(language=language)) for language in languages}
+    return {
+        language: servers.outlook(person._replace(language=language), told.backend)
+        for language in languages
+    }
 
 
 @route("POST", "/api/hub/servers", logged=False)

@@ -15,6 +15,7 @@ from tornado import web
 import colloq_gpu
 from colloq_gpu import Refusal, _guard
 from colloq_gpu.backends.inside import in_front
+from colloq_gpu.core.sentences import LAB_LABELS
 
 from . import _link
 
@@ -34,7 +35,15 @@ class _Slice(_Handler):
     @web.authenticated
     @authorized
     async def get(self) -> None:
-        outlook = await self.relay("GET", "slice")
+        if "COLLOQ_GPU_FACTS" in os.environ:  # on a cluster, with no way to the service
+            outlook = {
+                "condition": {"message": ""},
+                "labels": LAB_LABELS,
+                "notices": [],
+                "alone": True,
+            }
+        else:
+            outlook = await self.relay("GET", "slice")
         if "COLLOQ_GPU_SERVER" not in os.environ and (held := colloq_gpu.current_slice()):
             outlook = {**outlook, "slice": held._asdict()}  # this server is itself a job
         if outlook.get("console") and (hub := os.environ.get("JUPYTERHUB_BASE_URL")):

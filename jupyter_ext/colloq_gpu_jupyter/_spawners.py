@@ -10,13 +10,20 @@ def _is(spawner: object, name: str) -> bool:
     return any(kind.__name__ == name for kind in type(spawner).__mro__)
 
 
+def backend(spawner: object) -> str | None:
+    """The kind of cluster on which it starts servers, if any."""
+    if _is(spawner, "SlurmSpawner"):
+        return "slurm"
+    return "kubernetes" if _is(spawner, "KubeSpawner") else None
+
+
 def account(spawner: Any) -> str | None:
     """The Unix account that the server runs under on this machine, if that is known."""
     if _is(spawner, "SimpleLocalProcessSpawner"):
         return Account.ours().name
     if _is(spawner, "SystemdSpawner") and not spawner.dynamic_users:
         return str(spawner._expand_user_vars(spawner.username_template))
-    if _is(spawner, "LocalProcessSpawner") or _is(spawner, "SystemUserSpawner"):
+    if any(_is(spawner, n) for n in ("LocalProcessSpawner", "SystemUserSpawner", "SlurmSpawner")):
         return str(spawner.user.name)
     return None
 

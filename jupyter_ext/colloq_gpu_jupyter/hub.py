@@ -1,6 +1,7 @@
 """`configure(c)`, for the last line of `jupyterhub_config.py`."""
 
 import asyncio
+import sys
 from contextlib import suppress
 from importlib.metadata import entry_points
 from typing import Any
@@ -12,6 +13,7 @@ from traitlets.utils.importstring import import_item
 from colloq_gpu import Refusal
 from colloq_gpu.connection import Connection
 
+from ._clusters import take_only_ports
 from ._link import call, log
 from .spawner import GPUSpawnerMixin
 
@@ -27,6 +29,8 @@ def configure(c: Config) -> None:
     servers start without a GPU until it does.
     """
     c.JupyterHub.spawner_class = _with_mixin(c.JupyterHub.get("spawner_class", "default"))
+    if "batchspawner.api" in sys.modules:
+        take_only_ports()
     connection = Connection(None, None, None, log.warning)
     connection.patience_s = 10
     try:

@@ -11,7 +11,7 @@ from traitlets.config import LoggingConfigurable
 from colloq_gpu import Refusal
 from colloq_gpu.backends.inside import in_front
 
-from . import _form, _link, _spawners
+from . import _clusters, _form, _link, _spawners
 
 if TYPE_CHECKING:
     from jupyterhub.spawner import Spawner as _Base
@@ -49,7 +49,12 @@ class GPUSpawnerMixin(_Base):  # type: ignore[misc]
     def _who(self) -> dict[str, Any]:
         account = self.gpu_account.format(username=self.user.name) or _spawners.account(self)
         groups = [group.name for group in self.user.groups]
-        return {"user": self.user.name, "groups": groups, "account": account}
+        return {
+            "user": self.user.name,
+            "groups": groups,
+            "account": account,
+            "backend": _spawners.backend(self),
+        }
 
     async def get_options_form(self) -> str:
         theirs = await super().get_options_form()
@@ -112,10 +117,35 @@ class GPUSpawnerMixin(_Base):  # type: ignore[misc]
 
     def get_env(self) -> dict[str, str]:
         environment: dict[str, str] = super().get_env()
+        if _spawners.backend(self) == "slurm":
+            environment = _clusters.without_sbatch_variables(environment)
         if not self._outfit:
             return {**environment, "CUDA_VISIBLE_DEVICES": ""}
-        guard = in_front(environment, "PYTHONPATH", self._outfit["guard"])
-        return {**environment, **self._outfit["environment"], **guard}
+        if guard := self._outfit.get("guard"):  # a Pod has its image's
+            environment |= in_front(environment, "PYTHONPATH", guard)
+        return {**environment, **self._outfit["environment"]}
+
+    def get_req_subvars(self) -> dict[str, Any]:
+        """batchspawner's."""
+        flags = self._outfit.get("sbatch", []) if self._outfit else []
+        return _clusters.sbatch_variables(super().get_req_subvars(), flags)
+
+    async def submit_batch_script(self) -> Any:
+        """batchspawner's."""
+        self.batch_submit_cmd: str = _clusters.with_our_flags(self.batch_submit_cmd)
+        return await super().submit_batch_script()
+
+    async def _get_batch_script(self, **mixed: Any) -> Any:
+        """batchspawner has let any key of `user_options` replace a part of the admin's script."""
+        own = {**self.get_req_subvars(), "cmd": self.cmd_formatted_for_batch()}
+        return await super()._get_batch_script(**own)
+
+    async def get_pod_manifest(self) -> Any:
+        """KubeSpawner's."""
+        pod = await super().get_pod_manifest()
+        if self._outfit and "pod" in self._outfit:
+            _clusters.equip_pod(pod, self._outfit["pod"])
+        return pod
 
     async def run_post_stop_hook(self) -> Any:
         """The Hub skips `stop` for a server that has died, but not this."""

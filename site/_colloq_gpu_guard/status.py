@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import _colloq_gpu_guard as guard
 
+_FACTS = "COLLOQ_GPU_FACTS"  # in place of the file, in a server that a cluster runs
 _STALE_S = 3.0
 _FRESH_WAIT_S = 1.0
 
@@ -60,7 +61,7 @@ def load(fresh: bool = False) -> tuple[dict[str, Any], float]:
             with open(path, encoding="utf-8") as file:
                 stored, sampled_at = json.load(file), os.fstat(file.fileno()).st_mtime
         except (OSError, ValueError):
-            return {}, 0
+            return json.loads(os.environ.get(_FACTS) or "{}"), 0
         if sampled_at >= not_before or not stored.get("cards") or time.monotonic() > give_up:
             return stored, sampled_at
         time.sleep(0.02)

@@ -13,14 +13,19 @@ from typing import NamedTuple
 
 from ...backends import containers, sandbox
 from ...competitions import folder as checks
+from ...core.cards import Backend, Role
+from ...core.claims import Need, Terms
+from ...core.door import find_pool
 from ...core.errors import N_, Refusal, Worded, bad_input, did_you_mean, quoted
 from ...formats import competition
+from ...formats.clusters import ClusterPool
 from ...formats.competition import Rules
 from ...formats.settings import Settings
 from ...store.competitions import Purpose, Stage, Submission
 from ...system.files import write_atomically
 from ...system.home import Home
 from ..books import Books
+from ..clusters import routes
 from ..people import Person
 from . import files
 from .files import Folder
@@ -36,6 +41,7 @@ _CONDITIONS = {
     "time_limit",
     "cpus",
     "memory",
+    "pool",
 }
 
 
@@ -95,9 +101,31 @@ class Competitions:
             )
         return found
 
+    def terms(self, rules: Rules) -> Terms:
+        ledger = self._books.ledger
+        pool = rules.pool and find_pool(ledger.pools.values(), rules.pool)
+        # On a card the slice is what is scarce. With its CPUs set aside, CPU work would wait.
+        need = Need(
+            int(rules.gpu), pool=pool, cpus=rules.cpus, ram_mib=rules.memory, counted=not rules.gpu
+        )
+        terms = routes.routed(
+            self._settings, ledger, Terms(need, rules.time_limit, target=rules.target)
+        )
+        need = terms.need
+        if not rules.gpu:
+            hosts = (p.host for p in ledger.pools.values() if need.accepts(p.name, p.backend))
+            need = need._replace(cpus=min(rules.cpus, max(h.cpus or rules.cpus for h in hosts)))
+        elif need.pool not in self._settings.clusters:  # which have no cards to set aside
+            need = need._replace(role=Role.SUBMISSIONS)
+        return terms._replace(need=need)
+
+    def cluster(self, rules: Rules) -> ClusterPool | None:
+        return self._settings.clusters.get(self.terms(rules).need.pool or "")
+
     def runtime(self, rules: Rules) -> Runtime:
         if rules.environment is None:
-            return Runtime(sys.executable)
+            pool = self.cluster(rules)
+            return Runtime((pool and pool.python) or sys.executable)
         if not (named := self._settings.environments.get(rules.environment)):
             hint = did_you_mean(rules.environment, self._settings.environments)
             raise bad_input(
@@ -118,8 +146,12 @@ class Competitions:
         return self.engine
 
     async def can_use_a_gpu(self, rules: Rules) -> bool:
-        cards, runtime = self._books.ledger.cards.values(), self.runtime(rules)
-        if cards and all(card.simulated for card in cards):
+        cards = [c for c in self._books.ledger.cards.values() if c.backend is Backend.LOCAL]
+        runtime = self.runtime(rules)
+        # What a cluster's nodes have shows only there, in the baseline's check.
+        if self.cluster(rules.model_copy(update={"gpu": True})) or (
+            cards and all(card.simulated for card in cards)
+        ):
             return True
         if not self._cuda.get(runtime):
             inside = []
@@ -130,7 +162,7 @@ class Competitions:
         return self._cuda[runtime]
 
     async def _check_rules(self, rules: Rules) -> None:
-        if self.runtime(rules).image:
+        if self.runtime(rules).image and not self.cluster(rules):
             await self.find_engine()
         if not all(map(find_spec, ("sklearn", "pandas"))):
             raise bad_input("Scoring needs scikit-learn and pandas. Install colloq-gpu with [all].")

@@ -17,6 +17,8 @@ from ...core.reasons import End, Reason, because
 from ...core.units import GIB, MINUTE
 from ...core.words import words
 from ...formats import competition
+from ...formats.clusters import KubernetesPool
+from ...formats.settings import Settings
 from ...store.claims import blob_key
 from ...store.competitions import Purpose, Submission
 from ...store.entries import Entry, Kind, Mount, Walls, Work
@@ -39,7 +41,10 @@ log = logging.getLogger(__name__)
 
 
 class Judge:
-    def __init__(self, books: Books, supervisor: Supervisor, competitions: Competitions) -> None:
+    def __init__(
+        self, settings: Settings, books: Books, supervisor: Supervisor, competitions: Competitions
+    ) -> None:
+        self._settings = settings
         self._books = books
         self._supervisor = supervisor
         self._competitions = competitions
@@ -87,7 +92,7 @@ class Judge:
                 make_folder(answers.parent, 0o755)
                 shutil.move(kept, answers)
                 answers.chmod(0o644)
-            self._score(submission, found)
+            self._score(submission, found, ended.claim.terms.need.pool)
 
     def _conclude(self, submission: Submission, reason: Reason | None, **scores: float) -> None:
         public, private = scores.get("public"), scores.get("private")
@@ -117,11 +122,16 @@ class Judge:
                 why = scoring.reason and words(scoring.reason, 0, str, fixed_terms=True)
                 self._conclude(submission, because(End.METRIC_FAILED, error=why))
 
-    def _score(self, submission: Submission, found: Competition) -> None:
+    def _score(self, submission: Submission, found: Competition, ran_in: str | None) -> None:
         claims, folder = self._books.store.claims, found.folder
         answers, walls = folder.answers(submission.id), None
         paths = [str(folder.path), str(answers), str(answers.with_name("result.json"))]
-        if self._sandboxed:
+        python, terms = sys.executable, _SCORING
+        pool = self._settings.clusters.get(ran_in or "")
+        if in_a_pod := isinstance(pool, KubernetesPool):
+            need = terms.need._replace(pool=ran_in)
+            python, terms = (pool and pool.python) or python, terms._replace(need=need)
+        if self._sandboxed or in_a_pod:
             names = (competition.FILE, "solution.csv", "metric.py")
             present = [name for name in names if (folder.path / name).exists()]
             mounts = [Mount(str(folder.path / name), f"/competition/{name}") for name in present]
@@ -131,18 +141,18 @@ class Judge:
             error = "Without bubblewrap, metric.py would run as root. See `colloq-gpu doctor`."
             self._conclude(submission, because(End.METRIC_FAILED, error=error))
             return
-        argv = [sys.executable, "-P", "-m", "colloq_gpu.competitions.scoring", *paths]
+        argv = [python, "-P", "-m", "colloq_gpu.competitions.scoring", *paths]
         environment = blob_key(NO_VARIABLES)
         work = Work(
             argv,
             "/out" if walls else "/",
-            sys.executable,
+            python,
             0o022,
             Account.ours(),
             environment,
             walls=walls,
         )
-        claim = Claim(claims.next_id(), _SCORER, _SCORING, claims.next_arrival())
+        claim = Claim(claims.next_id(), _SCORER, terms, claims.next_arrival())
         name = f"score of {submission.id} in {found.name}"
         scored = replace(submission, scoring=claim.id)
         entry = Entry(claim, Kind.SCORING, name, time.time(), f"scoring {found.name}", work)

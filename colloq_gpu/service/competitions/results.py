@@ -5,11 +5,11 @@ from statistics import median
 from typing import Any
 
 from ...competitions.board import Place, Scored, is_late, rank
-from ...core.cards import Role
 from ...core.claims import State
-from ...core.errors import N_, Worded
+from ...core.errors import N_, Refusal, Worded
 from ...core.reasons import End
 from ...core.units import iso
+from ...formats.competition import Rules
 from ...formats.settings import Settings
 from ...store.competitions import Purpose, Submission
 from ...store.entries import Entry
@@ -129,12 +129,13 @@ class Results:
             private=private,
         )
 
-    def slice_mib(self) -> int | None:
+    def slice_mib(self, rules: Rules) -> int | None:
         """What a GPU submission can count on. None if no card is given to submissions."""
-        given = (
-            card for card in self._books.ledger.cards.values() if card.role is Role.SUBMISSIONS
-        )
-        return min((card.default_slice for card in given), default=None)
+        try:
+            need = self._competitions.terms(rules.model_copy(update={"gpu": True})).need
+        except Refusal:  # its pool has left the settings
+            return None
+        return min(filter(None, map(need.size_on, self._books.ledger.cards.values())), default=None)
 
     def record(self, found: Competition) -> Record:
         rules, baseline = found.rules, self._competitions.baseline(found)
@@ -145,7 +146,7 @@ class Results:
             "memory_mib": rules.memory,
             "deadline": iso(rules.deadline, self._settings.zone),
             "state": "open" if found.stage.is_open else "draft",
-            "slice_mib": self.slice_mib() if rules.gpu else 0,
+            "slice_mib": self.slice_mib(rules) if rules.gpu else 0,
             "simulated": rules.gpu and any(c.simulated for c in self._books.ledger.cards.values()),
             "has_hidden_files": found.folder.has_hidden,
             "data_folder": str(self._competitions.open_data(found)),

@@ -11,8 +11,7 @@ from typing import Any
 
 from ...competitions import folder as checks
 from ...competitions.foresight import findings
-from ...core.cards import Role
-from ...core.claims import Claim, Need, State, Terms
+from ...core.claims import Claim, State
 from ...core.errors import N_, Refusal, Worded, bad_input
 from ...core.reasons import End
 from ...formats import notebook
@@ -25,6 +24,7 @@ from ...system.accounts import Account
 from ...system.language import translator
 from ..admission import Admission
 from ..books import Books
+from ..clusters import routes
 from ..people import Person
 from .catalogue import Competition, Competitions
 from .judge import NO_VARIABLES, Judge
@@ -89,23 +89,20 @@ class Submissions:
             person, found, Purpose.BASELINE, checks.BASELINE, cleaned, time.time()
         )
 
-    def _terms(self, found: Competition) -> Terms:
-        rules = found.rules
-        # On a card the slice is what is scarce. With its CPUs set aside, CPU work would wait.
-        need = Need(role=Role.SUBMISSIONS, cpus=rules.cpus, ram_mib=rules.memory, counted=False)
-        if not rules.gpu:
-            hosts = [pool.host for pool in self._books.ledger.pools.values()]
-            cpus = min(rules.cpus, max(host.cpus or rules.cpus for host in hosts))
-            need = Need(cards=0, cpus=cpus, ram_mib=rules.memory)
-        return Terms(need, rules.time_limit)
-
     def _claim(self, person: Person, found: Competition) -> Claim:
         claims = self._books.store.claims
-        claim = Claim(claims.next_id(), person.name, self._terms(found), claims.next_arrival())
+        claim = Claim(
+            claims.next_id(),
+            person.name,
+            self._competitions.terms(found.rules),
+            claims.next_arrival(),
+        )
         return self._admission.check(person, [claim])[0]
 
     async def _check_sandbox(self, found: Competition) -> None:
-        if self._competitions.runtime(found.rules).image:
+        if cluster := self._competitions.cluster(found.rules):  # the sandbox is the node's
+            routes.check_tools(cluster)
+        elif self._competitions.runtime(found.rules).image:
             await self._competitions.find_engine()
         elif not (examined := await self._competitions.bubblewrap()).available:
             raise Refusal(
@@ -137,7 +134,11 @@ class Submissions:
     def _under(self, found: Competition, entry: Entry, purpose: Purpose) -> Entry:
         """The same submission, under the competition's rules and files as they are now."""
         work = self._work(found, purpose, entry.work.notebook if entry.work else None)
-        return replace(entry, claim=replace(entry.claim, terms=self._terms(found)), work=work)
+        return replace(
+            entry,
+            claim=replace(entry.claim, terms=self._competitions.terms(found.rules)),
+            work=work,
+        )
 
     def _follow_change(self, found: Competition, scores_are_stale: bool) -> None:
         for each in self._judge.unjudged.values():

@@ -9,6 +9,7 @@ from typing import Any
 
 from ...formats.spawning import HubUser
 from ...store.notes import Notes
+from ..clusters.servers import ClusterServers
 from .room import Room
 from .servers import Servers
 
@@ -20,7 +21,10 @@ log = logging.getLogger(__name__)
 
 
 class HubWatch:
-    def __init__(self, notes: Notes, room: Room, servers: Servers) -> None:
+    def __init__(
+        self, notes: Notes, room: Room, servers: Servers, on_clusters: ClusterServers
+    ) -> None:
+        self._on_clusters = on_clusters
         self._notes = notes
         self._room = room
         self._servers = servers
@@ -44,7 +48,7 @@ class HubWatch:
         while True:
             for turn in range(_TIDYINGS_A_LOOK):
                 await asyncio.sleep(_TIDY_S)
-                if self._room.places:
+                if self._room.places or self._on_clusters.live:
                     await self._look(at_hub=turn == 0)
 
     async def _look(self, *, at_hub: bool) -> None:
@@ -79,6 +83,7 @@ class HubWatch:
         return users
 
     def _reconcile(self, users: dict[str, Any], asked_at: float) -> None:
+        self._on_clusters.reconcile(users, asked_at - _JUST_STARTED_S)
         for name, place in list(self._room.places.items()):
             if name in users:
                 self._servers.meet(HubUser(user=name, groups=users[name]["groups"]))

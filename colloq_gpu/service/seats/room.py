@@ -8,6 +8,7 @@ from typing import Any
 
 from ... import _guard
 from ...backends import inside
+from ...core.cards import Backend
 from ...core.errors import bad_setting
 from ...core.overuse import Conduct
 from ...core.reasons import Reason
@@ -76,7 +77,8 @@ class Room:
         self._watchdog = watchdog
         self.seats = seats
         self.places: dict[str, Place] = {}
-        claims = {e.user: e.id for e in books.live.values() if e.kind is Kind.SERVER}
+        here = (e for e in books.live.values() if e.claim.terms.need.pool not in settings.clusters)
+        claims = {entry.user: entry.id for entry in here if entry.kind is Kind.SERVER}
         for seat in seats.values():
             if seat.servers or seat.user in claims:
                 self.enter(seat).claim_id = claims.get(seat.user)
@@ -194,5 +196,7 @@ class Room:
             ],
             "writable": writable,
             # All of them, because its home card can change while it runs.
-            "devices": [card.uuid for card in cards if not card.simulated],
+            "devices": [
+                card.uuid for card in cards if card.backend is Backend.LOCAL and not card.simulated
+            ],
         }

@@ -4,6 +4,7 @@ import time
 from math import inf
 from typing import Any
 
+from ...core.cards import Backend
 from ...core.claims import Need
 from ...core.errors import N_, Worded, bad_input
 from ...core.ledger import Ledger
@@ -23,6 +24,7 @@ from ...system.family import MARK
 from ...system.language import translator
 from ...system.processes import Process, Tree
 from ..books import Books
+from ..clusters.servers import ClusterServers
 from ..inventory import Inventory
 from ..people import Person
 from ..reservations import Reservations
@@ -42,7 +44,9 @@ class Servers:
         reservations: Reservations,
         room: Room,
         slices: Slices,
+        on_clusters: ClusterServers,
     ) -> None:
+        self._on_clusters = on_clusters
         self._settings = settings
         self._books = books
         self._inventory = inventory
@@ -68,7 +72,7 @@ class Servers:
     def _vacancies(self, keys: frozenset[str]) -> Vacancies:
         return vacancies(self._books.ledger, keys, time.time(), self._inventory.why_no_cards)
 
-    def outlook(self, person: Person) -> dict[str, Any]:
+    def outlook(self, person: Person, backend: str | None = None) -> dict[str, Any]:
         """The GPU condition, the person's own reservations, and their slice if they have one."""
         place, terms = self._room.places.get(person.name), self._settings.servers
         seat, _ = Seat(person.name, language=person.language), translator(person.language)
@@ -77,6 +81,10 @@ class Servers:
         usual_s = min(terms.time, terms.max_time)
         durations = sorted({usual_s, *(s for s in _DURATIONS_S if s <= terms.max_time)})
         rules = because(Note.TERMS, idle_s=terms.idle, countdown_s=terms.countdown)
+        choices = ["on-demand", "slice", "card", "none"]
+        if backend:
+            found, rules = self._on_clusters.vacancies(person, backend), because(Note.ON_A_CLUSTER)
+            choices, simulated = self._on_clusters.choices(backend), False
         return {
             "condition": {
                 "message": self._room.say(seat, found.note) + f" ({_('simulated')})" * simulated,
@@ -86,6 +94,8 @@ class Servers:
                 "until": self._settings.clock(found.until) if found.until < inf else None,
             },
             "labels": {name: _(text) for name, text in LAB_LABELS.items()},
+            "choices": choices,
+            "takes_reservations": backend != Backend.SLURM,
             "terms": self._room.say(seat, rules),
             "durations": {span(seconds): span(seconds, _) for seconds in durations},
             "duration": span(usual_s),
@@ -118,6 +128,8 @@ class Servers:
 
     def open(self, person: Person, asked: Spawn, *, on_hub: bool = True) -> dict[str, Any]:
         """A server is about to start. It never waits: what cannot be had now is refused."""
+        if asked.backend:
+            return self._on_clusters.open(person, asked)
         options = asked.options
         keys = self._reservations.check(person, filter(None, [options.reservation_id]))
         found = self._vacancies(keys)
@@ -231,6 +243,7 @@ class Servers:
 
     def close(self, user: str, name: str) -> None:
         """Harmless if it is closed already."""
+        self._on_clusters.close(user, name)
         place = self._room.places.get(user)
         if place and place.seat.servers.pop(name, None):
             self._room.save(place)

@@ -33,6 +33,7 @@ CREATE TABLE attempts (
     reason     TEXT,              -- JSON
     started_at REAL NOT NULL,
     ended_at   REAL,
+    remote     TEXT,              -- JSON: where a cluster has put it
     PRIMARY KEY (claim, number)
 );
 CREATE INDEX attempts_by_end ON attempts (ended_at);

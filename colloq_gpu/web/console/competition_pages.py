@@ -62,7 +62,7 @@ async def manage(call: Call, name: str) -> Document:
         time_limit=span(found.rules.time_limit),
         weights=found.rules.weights,
         has_cuda=has_cuda,
-        slice_mib=results.slice_mib(),
+        slice_mib=results.slice_mib(found.rules),
         files={part: (path / part).exists() for part in SINGLE_FILES},
         folders={
             p: sorted(os.listdir(path / p)) if (path / p).is_dir() else [] for p in DATA_FOLDERS

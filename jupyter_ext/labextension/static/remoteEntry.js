@@ -125,7 +125,7 @@
           meter.hidden = outlook.slice?.used_mib == null || !outlook.slice.slice_mib;
           if (!meter.hidden) meter.value = outlook.slice.used_mib / outlook.slice.slice_mib;
           tell(outlook);
-          if (mainMenu && !app.commands.hasCommand("colloq-gpu:console")) addMenu(app, mainMenu, call, outlook);
+          if (mainMenu && !outlook.alone && !app.commands.hasCommand("colloq-gpu:console")) addMenu(app, mainMenu, call, outlook);
         }
         setTimeout(poll, shown ? POLL_MS : QUIET_POLL_MS);
       }

@@ -1,0 +1,99 @@
+"""The folder that the service shares with a node for one attempt. It is the job's own user's.
+
+order.json   what to run; the service writes it, with the notebook, before the hand-over
+taken        made by the node's program, so that no second one runs the job
+report.json  the node's news, and at last how the job ended
+node.log     what the node's program itself printed
+
+The node's runner uses it as its attempt's folder. The job can write there too, so the service
+follows no link in it, and believes only what has the right shape.
+"""
+
+import json
+import os
+import shutil
+import stat
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
+
+from ..core.claims import Claim
+from ..core.reasons import Reason
+from ..runner.contract import AttemptFolder
+from ..store import encoding
+from ..store.entries import Work
+from ..system.files import make_folder, write_atomically, write_json
+
+VERSION = 1
+NODE_PROGRAM = "colloq_gpu.clusters.node"
+NODE_LOG = "node.log"
+REPORT = "report.json"
+TAKEN = "taken"
+EXECUTED = "executed.ipynb"
+SCRIPT = "script.py"
+_ORDER = "order.json"
+
+
+@dataclass(frozen=True)
+class Order:
+    claim: Claim
+    work: Work
+    output: str | None
+    environment: dict[str, str]
+    mark: str
+    slice_mib: int | None
+    cap_mib: int | None
+    in_a_pod: bool = False  # which is the job's container, or its sandbox
+    keep: str | None = None  # the file that such a sandbox is run for
+
+    def dumps(self) -> bytes:
+        stored = asdict(self) | {
+            "claim": [self.claim.id, self.claim.user, 0, encoding.dump_request(self.claim)],
+            "work": encoding.dump_work(self.work),
+        }
+        return json.dumps({"version": VERSION, **stored}).encode()
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        stored = json.loads((folder / _ORDER).read_bytes())
+        if stored.pop("version") != VERSION:
+            raise SystemExit("The node has another version of colloq-gpu than the service.")
+        claim, work = encoding.load_request(*stored["claim"]), encoding.load_work(stored["work"])
+        return cls(**stored | {"claim": claim, "work": work})
+
+
+class Exchange:
+    """The service's side. All of it may block, as the folder is on a network's file system."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def prepare(self, order: Order, files: dict[str, bytes], owner: tuple[int, int]) -> None:
+        self.remove()
+        make_folder(self.path.parent, 0o711)
+        make_folder(self.path, 0o700)
+        for name, content in (files | {_ORDER: order.dumps()}).items():
+            write_atomically(self.path / name, content, durable=True)
+        if os.geteuid() != owner[0]:
+            for path in (*self.path.iterdir(), self.path):  # the folder last: until then it is ours
+                os.chown(path, *owner)
+
+    def read(self, name: str, most: int, offset: int = 0) -> bytes | None:
+        """None unless it is a plain file of the folder's owner."""
+        with suppress(OSError):
+            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+            with open(os.open(self.path / name, flags), "rb") as file:
+                info = os.fstat(file.fileno())
+                if stat.S_ISREG(info.st_mode) and info.st_uid == self.path.stat().st_uid:
+                    file.seek(offset)
+                    return file.read(most)
+        return None
+
+    def ask_to_stop(self, reason: Reason) -> None:
+        with suppress(OSError):  # then the cluster must do it
+            write_json(AttemptFolder(self.path).stop, reason.as_json(), mode=0o644)
+
+    def remove(self) -> None:
+        with suppress(RecursionError):
+            shutil.rmtree(self.path, ignore_errors=True)

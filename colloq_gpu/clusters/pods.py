@@ -1,0 +1,136 @@
+"""From the settings and a job to its Pod. What the job runs is in its folder, and not here."""
+
+import os
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+from ..core.claims import Terms
+from ..core.errors import bad_setting
+from ..formats.clusters import KubernetesPool
+from ..store.entries import Remote
+from .engine import Launch, sliced
+from .exchange import NODE_PROGRAM
+
+OWNER = "colloq-gpu/owner"
+SANDBOX = "colloq-gpu/sandbox"  # the chart's NetworkPolicy cuts these off
+FOLDER = "/attempt"
+WORKING_FOLDER = "/out"
+GRACE_S = 30
+_USUAL_UID = 1000
+_SPARE_S = 3600  # the deadline is for when both the runner and the service have failed
+
+Manifest = dict[str, Any]
+
+
+def uid(pool: KubernetesPool) -> int:
+    return pool.uid or os.geteuid() or _USUAL_UID
+
+
+def place(pool: KubernetesPool, terms: Terms) -> Remote:
+    """A slot is all that there is, so where it is a slice, so is a whole card."""
+    return sliced(terms.need._replace(whole=terms.need.whole and not pool.slice), pool.slice)
+
+
+def for_a_gpu(pool: KubernetesPool, terms: Terms) -> dict[str, Any]:
+    """What a Pod with a GPU has and no other, be it a job or a server."""
+    size = str(place(pool, terms).slice_mib)
+
+    def sized(texts: dict[str, str]) -> dict[str, str]:
+        return {name: text.replace("{slice_mib}", size) for name, text in texts.items()}
+
+    tolerations = [{"key": pool.resource, "operator": "Exists", "effect": "NoSchedule"}]
+    if pool.tolerations is not None:
+        tolerations = [each.model_dump(exclude_none=True) for each in pool.tolerations]
+    spec = {
+        "runtimeClassName": pool.runtime_class,
+        "schedulerName": pool.scheduler,
+        "nodeSelector": pool.node_selector,
+        "tolerations": tolerations,
+    }
+    units = {pool.resource: str(pool.count * terms.need.cards)}
+    return {
+        "resources": sized(pool.extra_resources) | units,
+        "annotations": sized(pool.annotations),
+        "labels": pool.labels,
+        "spec": {key: value for key, value in spec.items() if value},
+    }
+
+
+def manifest(pool: KubernetesPool, volume: Path, owner: str, launch: Launch) -> Manifest:
+    work, need = launch.work, launch.terms.need
+    walls, inside = work.walls, work.walls or work.box
+    gpu = for_a_gpu(pool, launch.terms) if need.cards else {}
+    ram_mib = need.ram_mib or pool.job_memory
+    limits = {"cpu": str(need.cpus or pool.job_cpus), "memory": f"{ram_mib}Mi"}
+    disk = {"sizeLimit": f"{ram_mib // 2}Mi"} if walls else {}
+    mounts: list[Manifest] = [
+        {"name": "files", "mountPath": FOLDER, "subPath": _within(volume, launch.folder)},
+        {"name": "out", "mountPath": WORKING_FOLDER},
+        {"name": "out", "mountPath": "/kaggle/working"},
+        {"name": "tmp", "mountPath": "/tmp"},
+        {"name": "shm", "mountPath": "/dev/shm"},
+    ]
+    for mount in walls.mounts if walls else ():
+        path = _within(volume, Path(mount.source or ""))
+        mounts.append(
+            {"name": "files", "mountPath": mount.target, "subPath": path, "readOnly": True}
+        )
+    container = {
+        "name": "job",
+        "image": (inside and inside.image) or pool.image,
+        "command": [work.python, "-P", "-m", NODE_PROGRAM, FOLDER],
+        "workingDir": WORKING_FOLDER,
+        # CUDA images say "all", which a node whose default runtime is NVIDIA's obeys.
+        "env": [] if gpu else [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
+        "resources": dict.fromkeys(("requests", "limits"), limits | gpu.get("resources", {})),
+        "volumeMounts": mounts,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": bool(walls),
+        },
+    }
+    ours = {OWNER: owner, SANDBOX: str(bool(walls)).lower()}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": launch.name,
+            "namespace": pool.namespace,
+            "labels": gpu.get("labels", {}) | ours,
+            "annotations": gpu.get("annotations", {}),
+        },
+        "spec": {
+            **gpu.get("spec", {}),
+            "containers": [container],
+            "restartPolicy": "Never",
+            "activeDeadlineSeconds": ceil(pool.pull_time + launch.terms.limit_s + _SPARE_S),
+            "terminationGracePeriodSeconds": GRACE_S,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "imagePullSecrets": [{"name": name} for name in pool.pull_secrets],
+            "securityContext": {
+                "runAsNonRoot": True,
+                "runAsUser": uid(pool),
+                "runAsGroup": uid(pool),
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "volumes": [
+                {"name": "files", "persistentVolumeClaim": {"claimName": pool.volume_claim}},
+                {"name": "out", "emptyDir": disk},
+                {"name": "tmp", "emptyDir": disk},
+                {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": f"{pool.shm}Mi"}},
+            ],
+        },
+    }
+
+
+def _within(volume: Path, path: Path) -> str:
+    """Never the volume itself, which has the store and the solutions."""
+    if not path.is_relative_to(volume) or path == volume:
+        raise bad_setting(
+            f"A Pod cannot be shown {path}, which is not inside the pool's volume_path, {volume}."
+        )
+    return str(path.relative_to(volume))

@@ -1,0 +1,147 @@
+"""Slurm, through its commands. One squeue serves all jobs, and needs no accounting."""
+
+import asyncio
+import os
+import re
+import subprocess
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import partial
+from math import inf
+from typing import Any
+
+from ..core.claims import Terms
+from ..core.reasons import End, Reason, Wait, because
+from ..formats.clusters import SlurmPool
+from ..formats.settings import Settings
+from ..runner.verdicts import last_line, one_line
+from ..store.entries import Remote
+from ..system.accounts import Account
+from . import sbatch
+from .engine import Declined, Launch, NoAnswer, Phase, Sighting
+
+_POLL_S = 5.0
+_LEAST_PAUSE_S = 0.5
+_ANSWER_S = 90
+# A list, so that no SBATCH_*, SQUEUE_* or SLURM_CLUSTERS of the service's has any effect.
+_PASSED = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER")
+_SILENCE = re.compile(
+    r"Unable to contact|timed out|Zero Bytes|Connection|Transport endpoint|Communication|"
+    r"Unexpected (missing socket|message)|standby mode|authentication|munge",
+    re.IGNORECASE,
+)
+_PASSING = re.compile(r"MaxSubmit|GrpSubmit|temporarily|partition not available", re.IGNORECASE)
+_NEVER = re.compile(
+    r"PartitionTimeLimit|BadConstraints|Invalid(Account|QOS)|(Account|QOS)NotAllowed|"
+    r"(QOS|Assoc)Max\w*Per(Job|Node)\w*|QOSMin\w+|MaxMemPerLimit|ReservationDeleted"
+)
+_DOUBTFUL = re.compile(r"Partition(NodeLimit|Config|Down|Inactive)|JobHeld\w+|.*held.*")
+_ENDS = {
+    "COMPLETED": None,
+    "FAILED": None,
+    "CANCELLED": because(End.CANCELLED, case="cluster"),
+    "TIMEOUT": because(End.TIMED_OUT, case="cluster"),
+    "DEADLINE": because(End.TIMED_OUT, case="cluster"),
+    "NODE_FAIL": because(End.NODE_FAILED),
+    "BOOT_FAIL": because(End.NODE_FAILED),
+    "PREEMPTED": because(End.PREEMPTED),
+    "OUT_OF_MEMORY": because(End.HOST_OUT_OF_MEMORY),
+}
+
+
+def sighting(job: str, state: str, start: str, node: str, why: str) -> Sighting:
+    if state in _ENDS:
+        return Sighting(Phase.ENDED, job, _ENDS[state], node or None)
+    if state != "PENDING":
+        return Sighting(Phase.RUNNING, job, None, node or None)
+    if _NEVER.fullmatch(why := one_line(why)):
+        return Sighting(Phase.HOPELESS, job, because(End.CANNOT_START, error=f"Slurm says {why}."))
+    case = {"Resources": why, "Priority": why, "None": None}.get(why, "slurm")
+    reason = because(
+        Wait.IN_CLUSTER, case="doubtful" if _DOUBTFUL.fullmatch(why) else case, why=why
+    )
+    return Sighting(Phase.WAITING, job, reason, eta=float(start) if start.isdecimal() else None)
+
+
+class Slurm:
+    vanished: Reason = because(End.RUNNER_DIED)  # it forgets a job five minutes after its end
+    start_s = inf
+    is_polled = True
+
+    def __init__(self, settings: Settings, pool: SlurmPool) -> None:
+        self._settings = settings
+        self._pool = pool
+        self._hurry = asyncio.Event()
+        self._next_look = asyncio.Event()
+        self.seen: dict[str, Sighting] | None = None
+        self.trouble = ""
+
+    def place(self, terms: Terms) -> Remote:
+        return sbatch.place(self._settings, self._pool, terms)
+
+    def rehearse(self, launch: Launch) -> dict[str, Any]:
+        return {"argv": sbatch.argv(self._settings, self._pool, launch)}
+
+    async def watch(self, wanted: Callable[[], Collection[str]]) -> None:
+        while True:
+            self._hurry.clear()
+            looked, self._next_look = self._next_look, asyncio.Event()
+            await self._query(wanted())
+            looked.set()
+            await asyncio.sleep(_LEAST_PAUSE_S)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._hurry.wait(), _POLL_S)
+
+    async def look(self) -> None:
+        self._hurry.set()
+        await self._next_look.wait()
+
+    async def _query(self, names: Collection[str]) -> None:
+        argv = ["squeue", "--noheader", "--all", "--states=all", "--format=%j|%i|%T|%S|%N|%r"]
+        try:
+            lines = (await _call([*argv, f"--name={','.join(names) or '-'}"])).splitlines()
+        except (NoAnswer, subprocess.CalledProcessError) as error:
+            self.seen, self.trouble = None, last_line(getattr(error, "stderr", str(error)))
+            return
+        rows = [row for line in lines if len(row := line.split("|", 5)) == 6]
+        # Anyone can copy a name once it is in the queue, so the first job with it is ours.
+        rows.sort(key=lambda row: (len(row[1]), row[1]), reverse=True)
+        self.seen = {name: sighting(*rest) for name, *rest in rows}
+
+    async def submit(self, launch: Launch) -> None:
+        argv = sbatch.argv(self._settings, self._pool, launch)
+        try:
+            await _call(argv, sbatch.script(self._pool, launch), launch.work.account)
+        except subprocess.CalledProcessError as error:
+            said = one_line(re.sub(r"sbatch: (error|fatal): ", "", error.stderr))
+            if _SILENCE.search(said) or error.returncode < 0:
+                raise NoAnswer(said) from None
+            deferral = End.GPU_DEFERRED if launch.terms.need.cards else End.DEFERRED
+            code = deferral if _PASSING.search(said) else End.CANNOT_START
+            raise Declined(because(code, error=f"Slurm says: {said}.")) from None
+
+    async def remove(self, name: str, *, at_once: bool = False) -> None:
+        if (job := (self.seen or {}).get(name)) and job.phase is not Phase.ENDED:
+            with suppress(subprocess.CalledProcessError):  # it is asked again if it is still there
+                await _call(["scancel", job.id])
+
+
+async def _call(argv: list[str], script: str = "", account: Account | None = None) -> str:
+    environment = {name: os.environ[name] for name in _PASSED if name in os.environ}
+    run = partial(
+        subprocess.run,
+        input=script,
+        capture_output=True,
+        errors="replace",
+        env=environment | {"SLURM_TIME_FORMAT": "%s"},
+        cwd="/",
+        timeout=_ANSWER_S,
+        check=True,
+    )
+    try:
+        done = await asyncio.to_thread(
+            lambda: run(argv, **(account.for_a_child if account else {}))
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise NoAnswer(f"{argv[0]}: {getattr(error, 'strerror', None) or 'no answer'}") from None
+    return str(done.stdout)

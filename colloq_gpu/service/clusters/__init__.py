@@ -1,0 +1,1 @@
+"""The service's side of Slurm and Kubernetes pools."""

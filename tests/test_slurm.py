@@ -1,0 +1,246 @@
+"""Jobs on a real Slurm. Partition, account and gres are read back from Slurm itself."""
+
+import json
+import os
+import shlex
+import signal
+from pathlib import Path
+
+import pytest
+
+from . import needs, standin
+from .contests import answering, open_competition
+from .deployment import is_alive, text_of, until
+
+LANES = {
+    "lab/typed": {
+        "partition": "research",
+        "account": "grant",
+        "gpu_type": "t4",
+        "extra": ["--comment=kept; for $us"],
+    },
+    "lab/plain": {"partition": "research"},
+    "lab/shards": {"partition": "research", "slice": "6G"},
+    "lab/typed-shards": {"partition": "research", "gpu_type": "t4", "slice": "6G"},
+}
+SEES = (
+    "import os; print('sees', repr(os.environ['CUDA_VISIBLE_DEVICES']), os.environ['SLURM_JOB_ID'])"
+)
+
+
+def configure(gpu, pool="", top=""):
+    gpu.configure(
+        f'{top}\n[pools.hpc]\nbackend = "slurm"\npartition = "cpu"\naccount = "base"\nnice = 7\n{pool}'
+    )
+    gpu.environment |= {
+        "OUTERLOOP_GPU_LANES": json.dumps(LANES),
+        "COLLOQ_GPU_PARTITION": "fleet",
+        "COLLOQ_GPU_ACCOUNT": "everyone",
+    }
+
+
+@pytest.fixture
+def hpc(gpu, slurm):
+    configure(gpu)
+    return slurm
+
+
+@pytest.fixture
+def cards_on_the_node(gpu, slurm, standin_library, folder):
+    driver = standin.Driver(standin_library, folder / "driver")
+    driver.plug(standin.Card(), standin.Card(), standin.Card(total_mib=15360))
+    exports = " ".join(shlex.quote(f"{name}={text}") for name, text in driver.environment.items())
+    configure(gpu, f"setup = {json.dumps('export ' + exports)}")
+    gpu.environment |= driver.environment | {"KERNEL_GPUS": ""}
+    return driver
+
+
+def placement(slurm, job):
+    known = slurm.show(job["cluster_job"])
+    return known["Partition"], known["Account"], known.get("TresPerNode", "").removeprefix("gres:")
+
+
+def once(gpu, job, **wanted):
+    return until(lambda: (now := gpu.job(job)).items() >= wanted.items() and now)
+
+
+def test_a_notebook_runs_in_each_lane_and_on_the_cpu(gpu, hpc):
+    gpu.notebook(SEES)
+    # The service is started with these, and the job is sent with them.
+    gpu.environment |= {"SBATCH_EXCLUSIVE": "", "SBATCH_GPUS": "3", "SLURM_CLUSTERS": "other"}
+    asked = (["--target", "lab/typed"], ["--target", "lab/plain"], ["--target", "lab/other"])
+    sent = [gpu.submit("a.ipynb", *flags) for flags in (*asked, ["--cpu", *asked[0]])]
+    typed, plain, fleet, cpu = jobs = gpu.wait(*sent)
+
+    assert [job["state"] for job in jobs] == ["succeeded"] * 4, jobs
+    assert placement(hpc, typed) == ("research", "grant", "gpu:t4:1")
+    assert placement(hpc, plain) == ("research", "base", "gpu:1")
+    assert placement(hpc, fleet) == ("fleet", "everyone", "gpu:1")
+    assert placement(hpc, cpu) == ("cpu", "base", "")
+    assert "Comment=kept; for $us" in hpc.call("scontrol", "show", "job", typed["cluster_job"])
+    assert {hpc.show(job["cluster_job"])["Nice"] for job in jobs} == {"7"}
+    assert f"sees '2' {typed['cluster_job']}" in text_of(typed)
+    assert "sees ''" in text_of(cpu)
+    assert "sees '2'" in gpu.command("logs", typed["id"]).stdout
+    assert (typed["pool"], typed["node"], typed["cards"], typed["attempts"]) == (
+        "hpc",
+        "n1",
+        [2],
+        1,
+    )
+    assert typed["whole_card_for_a_slice"] and "whole card" in typed["message"]
+    assert "driver shows no card" in typed["message"]
+    until(lambda: not list((gpu.home / "attempts").iterdir()))
+
+
+def test_a_sweep_and_its_follow_up_go_where_the_lane_points_then(gpu, hpc):
+    command = ["sh", "-c", "echo {n}; " + gpu.waiting_for()[2]]
+    points = gpu.json("submit", "--target", "lab/plain", "--sweep", "n=1,2", "--", *command)
+    follow_up = gpu.submit("--after", points[0]["sweep"], "--", "true")
+    failed = gpu.run("--target", "lab/plain", "--", "test", "-e", "gate", status=1)
+    points = [once(gpu, point, state="running") for point in points]
+
+    gpu.kill_service()
+    moved = {"lab/plain": {"partition": "fleet", "account": "new", "gpu_type": "a100"}}
+    gpu.environment["COLLOQ_GPU_LANES"] = json.dumps(moved)
+    assert [gpu.job(point)["state"] for point in points] == ["running"] * 2
+    gpu.open()
+    gpu.json("resume", failed["id"])
+    *adopted, follow_up, resumed = jobs = gpu.wait(*points, follow_up, failed)
+
+    assert [job["state"] for job in jobs] == ["succeeded"] * 4, jobs
+    assert [job["cluster_job"] for job in adopted] == [job["cluster_job"] for job in points]
+    assert {placement(hpc, job) for job in adopted} == {("research", "base", "gpu:1")}
+    assert {placement(hpc, job) for job in (follow_up, resumed)} == {("fleet", "new", "gpu:a100:1")}
+    assert [gpu.command("logs", job["id"]).stdout for job in adopted] == ["1\n", "2\n"]
+
+
+def test_a_job_waits_with_slurms_reason_and_estimate_and_can_be_cancelled(gpu, hpc):
+    gpu.notebook("print('so far')", "import time; time.sleep(600)")
+    first = once(gpu, gpu.submit("a.ipynb", "--target", "lab/typed", "--time", "1h"), cell=2)
+    second = gpu.hold("--target", "lab/typed", "--time", "1h")
+    second = until(
+        lambda: (now := gpu.job(second))["eta"] and "Resources" in now["message"] and now
+    )
+    assert (second["state"], second["reason"], second["started_at"]) == (
+        "queued",
+        "in_cluster",
+        None,
+    )
+    assert second["eta"] > first["started_at"]
+    assert hpc.show(first["cluster_job"])["TimeLimit"] == "01:00:00"
+
+    for job in gpu.json("cancel", second["id"], first["id"]):
+        assert (job["state"], job["reason"]) == ("cancelled", "cancelled")
+        assert hpc.show(job["cluster_job"])["JobState"] not in ("PENDING", "RUNNING")
+    assert "so far" in text_of(first)
+
+
+def test_what_can_never_start_says_so(gpu, hpc):
+    too_long, no_such = gpu.wait(gpu.hold("--time", "3h"), gpu.hold("--gpus", "4"))
+    assert too_long["reason"] == no_such["reason"] == "cannot_start"
+    assert "PartitionTimeLimit" in too_long["message"]
+    assert hpc.show(too_long["cluster_job"])["JobState"] == "CANCELLED"
+    assert "node configuration is not available" in no_such["message"]
+
+
+def test_each_of_slurms_endings_has_its_own_reason(gpu, hpc):
+    def running(*flags):
+        return once(gpu, gpu.hold(*flags), state="running")
+
+    cancelled, late, bumped = running("--cpu"), running("--cpu"), running("--target", "lab/typed")
+    hpc.call("scancel", cancelled["cluster_job"])
+    hpc.call("scontrol", "update", f"job={late['cluster_job']}", "EndTime=now+1")
+    hpc.call("sbatch", "-p", "urgent", "--gres=gpu:t4:1", "-o", "/dev/null", "--wrap=true")
+    ended = gpu.wait(cancelled, late, bumped)
+    assert [job["reason"] for job in ended] == ["cancelled", "timed_out", "preempted"]
+    assert "in Slurm" in ended[0]["message"]
+
+    lost = running("--cpu")
+    hpc.call("scontrol", "update", "node=n1", "state=down", "reason=test")
+    try:
+        assert gpu.wait(lost)[0]["reason"] == "node_failed"
+    finally:
+        hpc.call("scontrol", "update", "node=n1", "state=resume")
+        until(hpc.is_idle)
+
+
+def test_a_silent_controller_ends_nothing_and_no_job_is_sent_twice(gpu, hpc):
+    running = once(gpu, gpu.hold("--cpu"), state="running")
+    before = set(hpc.names())
+    hpc.freeze(True)
+    sent = gpu.submit("--cpu", "--", "sh", "-c", "echo once >>ran")
+    assert once(gpu, sent, reason="cluster_silent")["state"] == "queued"
+    assert gpu.job(running)["state"] == "running"
+    gpu.kill_service()
+    gpu.job(sent)
+    hpc.freeze(False)
+    gpu.open()
+
+    assert [job["state"] for job in gpu.wait(running, sent)] == ["succeeded"] * 2
+    assert gpu.read("ran") == "once\n"
+    assert len([name for name in hpc.names() if name not in before]) == 1
+
+
+def test_a_shard_is_capped_and_watched_on_the_node(gpu, slurm, cards_on_the_node):
+    gpu.notebook(
+        "import colloq_gpu, time; colloq_gpu.hold_memory(1000); time.sleep(1)",
+        "%gpuslice",
+        "colloq_gpu.hold_memory(9000); time.sleep(600)",
+    )
+    greedy, typed, larger = gpu.wait(
+        gpu.submit("a.ipynb", "--target", "lab/shards"),
+        gpu.submit("--target", "lab/typed-shards", "--", "printenv", "CUDA_VISIBLE_DEVICES"),
+        gpu.submit("--target", "lab/shards", "--gpu-memory", "10G", "--", "true"),
+    )
+    assert placement(slurm, greedy) == ("research", "base", "shard:1")
+    assert (greedy["reason"], greedy["slice_mib"], greedy["cap_mib"]) == ("over_slice", 6144, 5632)
+    assert greedy["peak_mib"] >= 9000 and "in cell 3" in greedy["message"]
+    assert greedy["enforced_by"] == ["guard", "watchdog"]
+    assert "6144 MiB" in text_of(greedy)
+    assert typed["state"] == "succeeded", typed
+    assert gpu.command("logs", typed["id"]).stdout.strip() == cards_on_the_node.cards[2].uuid
+    assert placement(slurm, larger)[2] == "gpu:1" and larger["whole_card_for_a_slice"]
+    assert larger["slice_mib"] in (24564, 15360)
+
+
+@pytest.mark.parametrize("victim", ["runner", "node"])
+def test_a_job_whose_runner_dies_is_stopped(gpu, hpc, victim):
+    job = gpu.submit("--cpu", "--", "sh", "-c", "setsid sleep 600 & echo $! $PPID >pids; wait")
+    stray, runner = map(int, gpu.read("pids").split())
+    node = int(Path(f"/proc/{runner}/stat").read_text().rpartition(")")[2].split()[1])
+    once(gpu, job, state="running")
+    os.kill(runner if victim == "runner" else node, signal.SIGKILL)
+    assert gpu.wait(job)[0]["reason"] == "runner_died"
+    until(lambda: not is_alive(stray))
+
+
+def test_a_job_runs_as_its_sender_and_cannot_make_the_service_read_for_it(gpu, hpc):
+    user, _ = needs.other_users()
+    secret = gpu.work / "secret"
+    secret.write_text("for root alone, and longer than what the job prints")
+    secret.chmod(0o600)
+    gpu.serve()
+    swap = f'id -un; sleep 2; ln -sf {secret} "${{COLLOQ_GPU_STATUS%/slice/*}}/log"'
+    job = gpu.run("--cpu", "--", "sh", "-c", swap, user=user)
+    assert hpc.show(job["cluster_job"])["UserId"].startswith(f"{user}(")
+    assert gpu.command("logs", job["id"], user=user).stdout == f"{user}\n"
+
+
+def test_a_submission_runs_in_its_lane_inside_the_sandbox(gpu, slurm, cards_on_the_node):
+    needs.programs("bwrap")
+    name = open_competition(gpu, rules='gpu = true\ntarget = "lab/shards"')
+    check = "import os, socket; assert os.getuid() and socket.gethostname() == 'sandbox'"
+    gpu.notebook(answering(5, check), name="mine.ipynb")
+    (job,) = gpu.json("competition", "submit", name, "mine.ipynb", "--wait")
+    assert (job["score"], job["slice_mib"]) == (0.9, 6144)
+    assert placement(slurm, job) == ("research", "base", "shard:1")
+
+
+def test_ceilings_hold_whatever_the_lane(gpu, slurm):
+    configure(gpu, 'card_memory = "24G"', 'ceilings.user = "24G"')
+    first, second = gpu.hold("--target", "lab/shards"), gpu.hold("--target", "lab/plain")
+    once(gpu, first, state="running")
+    assert (gpu.job(second)["reason"], gpu.job(second)["cluster_job"]) == ("user_ceiling", None)
+    gpu.open()
+    assert [job["state"] for job in gpu.wait(first, second)] == ["succeeded"] * 2
