@@ -161,7 +161,7 @@ def test_each_of_slurms_endings_has_its_own_reason(gpu, hpc):
     try:
         assert gpu.wait(lost)[0]["reason"] == "node_failed"
     finally:
-        hpc.call("scontrol", "update", "node=n1", "state=resume")
+        hpc.call("scontrol", "update", "node=n1", "state=resume", check=False)  # unless it is back
         until(hpc.is_idle)
 
 
