@@ -221,7 +221,7 @@ def test_a_dead_runner_leaves_nothing_and_the_helper_was_not_root(anywhere):
     (helper,) = [
         process
         for process in Tree().below([runner.pid])
-        if b"runner.drive" in Path(f"/proc/{process.pid}/cmdline").read_bytes()
+        if b"colloq_gpu.runner" in Path(f"/proc/{process.pid}/cmdline").read_bytes()
     ]
     assert helper.uid == run.spec.sandbox.account.uid != 0
 

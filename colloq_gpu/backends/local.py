@@ -1,16 +1,14 @@
 """A runner on this machine. It is detached, so a new service adopts it by its folder alone."""
 
 import os
-import shutil
 import signal
 import time
 from contextlib import suppress
 from subprocess import DEVNULL, Popen
 
 from ..core.reasons import End, Reason, because
-from ..runner import cgroups
 from ..runner.container import removal
-from ..runner.contract import AttemptFolder, Result, Spec, draft_of
+from ..runner.contract import AttemptFolder, Result, Spec, discard_surroundings
 from ..system.family import Family
 from ..system.files import is_locked, try_lock
 from ..system.processes import Process, end_with_parent, our_program
@@ -30,8 +28,12 @@ class LocalRun:
         self._stop = folder.read_stop()
         self._stopped_at = time.monotonic()
 
-    def launch(self, spec: Spec, *, tied: bool = False) -> int:
+    def launch(
+        self, spec: Spec, *, tied: bool = False, line: int = DEVNULL, spare: bool = False
+    ) -> int:
         """Returns the runner's pid. One that is `tied` stops its job when this process ends.
+
+        On the socket `line` it says when its kernel is up, and a `spare` one hears of its grant.
 
         The lock is taken first, so the folder is never seen idle.
         """
@@ -40,9 +42,9 @@ class LocalRun:
         assert lock is not None
         try:
             self._child = Popen(
-                our_program("runner", str(self.folder.path)),
+                our_program("runner", str(self.folder.path), *["--spare"] * spare),
                 stdin=lock,
-                stdout=DEVNULL,
+                stdout=line,
                 cwd="/",
                 start_new_session=True,
                 preexec_fn=end_with_parent if tied else None,
@@ -51,6 +53,19 @@ class LocalRun:
             os.close(lock)
         self.family.runner = Process.of(self._child.pid)
         return self._child.pid
+
+    def move(self, folder: AttemptFolder) -> None:
+        """Make a spare runner's folder an attempt's. Its lock and its mounts go with it."""
+        self.folder.path.rename(folder.path)
+        self.folder = folder
+
+    @property
+    def pid(self) -> int | None:
+        return self._child.pid if self._child else None
+
+    @property
+    def has_exited(self) -> bool:
+        return self._child.poll() is not None if self._child else not is_locked(self.folder.lock)
 
     def stop(self, reason: Reason) -> None:
         """The first reason stands, but a cancel wins over one that would put the job back."""
@@ -67,7 +82,7 @@ class LocalRun:
     def poll(self) -> Result | None:
         """How it ended, once the runner and every process of the job are gone."""
         self.family.runner = self.family.runner or self.folder.read_runner()
-        if self._child.poll() is None if self._child else is_locked(self.folder.lock):
+        if not self.has_exited:
             overdue = self._stop and time.monotonic() - self._stopped_at > _PATIENCE_S
             if overdue and self.family.runner:
                 self.family.runner.signal(signal.SIGKILL)
@@ -78,14 +93,8 @@ class LocalRun:
         result, spec = self.folder.read_result(), self.folder.read_spec()
         if left or (spec and not result and not self._container_is_gone(spec)):
             return None
-        if spec and spec.sandbox:
-            if not cgroups.remove(spec.sandbox.cgroups.values()):
-                return None
-            if spec.output:
-                with suppress(OSError):
-                    draft_of(spec.output).unlink()
-        elif spec and spec.scratch:
-            shutil.rmtree(spec.scratch, ignore_errors=True)
+        if spec and not discard_surroundings(spec):
+            return None
         self.folder.discard_inputs()
         return self._explained(result or Result(self._why_no_result(), time.time()))
 

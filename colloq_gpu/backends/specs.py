@@ -3,11 +3,12 @@
 import os
 from collections.abc import Mapping
 
-from ..runner.contract import KERNEL_FOLDER, AttemptFolder, Spec, connection_file
+from ..runner.contract import KERNEL_FOLDER, AttemptFolder, Spec, connection_file, ready_file
 from ..runner.enclosure import GATE
 from ..store.entries import Attempt, Box, Entry, Mount
 from . import containers, inside, walls
 
+_LAUNCHER = "_colloq_gpu_guard/kernel.py"
 # They describe the kernel that the sender was in, not the job's.
 _OF_ANOTHER_KERNEL = ("JPY_PARENT_PID", "JPY_SESSION_NAME", "MPLBACKEND")
 # `!command` gets a terminal of its own, on which a prompt would wait until the time limit.
@@ -30,11 +31,15 @@ def build(
     argv, scratch, container, sandbox = work.argv, None, None, None
     if work.notebook:
         scratch = KERNEL_FOLDER if work.walls else f"/tmp/colloq-gpu-{attempt.mark[-16:]}"
+        guard = containers.INSIDE.guard if work.walls or work.box else places.guard
         argv = [
-            *(work.python, "-m", "ipykernel_launcher", "-f", str(connection_file(scratch))),
+            *(work.python, f"{guard}/{_LAUNCHER}", "-f", str(connection_file(scratch))),
             "--HistoryManager.enabled=False",  # its database would be locked by other jobs
             f"--IPKernelApp.exec_lines={_NOTHING_TO_TYPE}",
+            f"--ready={ready_file(scratch)}",
         ]
+        if work.walls and work.walls.preload:
+            argv.append(f"--preload={','.join(work.walls.preload)}")
     if work.walls:
         sandbox, variables = walls.describe(work, attempt, places)
         argv = [*GATE, *argv]

@@ -20,6 +20,8 @@ from .text import MB, read_bytes
 FILE = "competition.toml"
 CUSTOM = "custom"
 MOST_DESCRIPTION_CHARS = 100_000
+_MOST_PRELOADED = 20
+_MODULE = r"[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*"
 # Each preset, and whether higher is better.
 PRESETS = {
     "accuracy": True,
@@ -96,6 +98,18 @@ def _description(text: str) -> str:
     return text.encode(errors="replace").decode().replace("\r\n", "\n").strip()
 
 
+def _modules(value: object) -> object:
+    names = value.replace(",", " ").split() if isinstance(value, str) else value
+    if not isinstance(names, list | tuple) or len(names) > _MOST_PRELOADED:
+        raise ValueError(f'should list up to {_MOST_PRELOADED} modules, like ["torch", "pandas"].')
+    for name in names:
+        if not (isinstance(name, str) and re.fullmatch(_MODULE, name) and len(name) <= 200):
+            raise ValueError(
+                f"{quoted(name)} is no module's name. Write it as you would import it."
+            )
+    return list(dict.fromkeys(names))
+
+
 class Rules(Strict):
     title: Name
     description: Annotated[Text, AfterValidator(_description)] = ""
@@ -107,6 +121,7 @@ class Rules(Strict):
     weights: FullPath | None = None
     pool: Name | None = None
     target: Name | None = None
+    preload: Annotated[list[str], BeforeValidator(_modules)] = Field(default=[])
     time_limit: Annotated[
         float,
         BeforeValidator(_seconds),
@@ -202,7 +217,7 @@ def dumps(rules: Rules, zone: tzinfo | None) -> str:
     lines = [
         f"{key} = {json.dumps(value, ensure_ascii=False)}".replace("\x7f", "\\u007f")
         for key, value in values.items()
-        if value not in (None, "")
+        if value not in (None, "", [])
     ]
     if rules.deadline is not None:
         local = datetime.fromtimestamp(rules.deadline, UTC).astimezone(zone)

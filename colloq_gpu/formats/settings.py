@@ -194,6 +194,7 @@ class Settings(Strict):
     language: Annotated[Literal["en", "ru"], Folded] | None = None
     console_url: Name | None = None
     keep_files: Duration | None = None
+    warm_kernels: Count = 16
     servers: Servers = Field(default_factory=Servers)
     environments: dict[Name, Environment] = Field(default={})
     people: dict[Name, PersonSettings] = Field(default={})

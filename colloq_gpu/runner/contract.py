@@ -11,17 +11,22 @@ slice/status.json  the watchdog's figures; the only file that the job itself is 
 trace.json         its use of the card over time; the service writes it at the end
 kept               the file that a sandbox was run for, if it succeeded
 result.json        why it ended; written once all of its processes have
+
+A runner also writes a line to its standard output when its kernel is up. A spare one, which starts
+a kernel ahead of any grant, reads from there too: the attempt's folder, which its own has become.
 """
 
 import shutil
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..core.reasons import Reason
 from ..system.accounts import Account
-from ..system.files import read_json, write_json
+from ..system.files import make_folder, read_json, write_json
 from ..system.processes import Process
+from . import cgroups
 
 VERSION = 1
 KERNEL_FOLDER = "/run/colloq-gpu/kernel"  # inside a sandbox
@@ -71,6 +76,7 @@ class Spec:
     parameters: dict[str, Any] = field(default_factory=dict)
     container: Container | None = None
     sandbox: Sandbox | None = None  # `scratch` and the paths in `argv` are then inside it
+    waited_s: float = 0  # of its limit, between the grant and this start
 
     @property
     def is_notebook(self) -> bool:
@@ -79,6 +85,23 @@ class Spec:
 
 def connection_file(scratch: str) -> Path:
     return Path(scratch, "kernel.json")
+
+
+def ready_file(scratch: str) -> Path:
+    """A kernel makes it when it has done all that it can ahead of time."""
+    return Path(scratch, "ready")
+
+
+def discard_surroundings(spec: Spec) -> bool:
+    """What a run has outside its folder. False while a process is left in its control groups."""
+    if not spec.sandbox:
+        if spec.scratch:
+            shutil.rmtree(spec.scratch, ignore_errors=True)
+        return True
+    if spec.output:
+        with suppress(OSError):
+            draft_of(spec.output).unlink()
+    return cgroups.remove(spec.sandbox.cgroups.values())
 
 
 def draft_of(output: str) -> Path:
@@ -116,6 +139,11 @@ class AttemptFolder:
         if box := stored.get("sandbox"):
             stored["sandbox"] = Sandbox(**box | {"account": Account(*box["account"])})
         return Spec(**stored | {"account": Account(*stored["account"]), "container": container})
+
+    def make(self) -> None:
+        """Its owner's processes can reach the status file, and list nothing."""
+        make_folder(self.path, 0o711)
+        make_folder(self.status.parent, 0o755)
 
     def clear(self) -> None:
         """A store that was replaced or restored gives out ids again."""

@@ -19,7 +19,7 @@ from ..system.family import MARK
 from ..system.processes import Process, Tree
 from . import bubblewrap, cgroups
 from .children import Children
-from .contract import KERNEL_FOLDER, AttemptFolder, Spec
+from .contract import KERNEL_FOLDER, Spec
 from .keep import keep
 from .log import Log, Tail
 from .verdicts import last_line
@@ -32,7 +32,7 @@ GATE = [
     "sh",
 ]
 _DISKS = ("/out", "/tmp")
-_WEIGH_S = 0.25
+WEIGH_S = 0.25
 _OWN_FAILURES = (End.CELL_ERROR, End.EXIT_CODE, End.KERNEL_DIED, End.HOST_OUT_OF_MEMORY)
 
 
@@ -43,11 +43,10 @@ def counts_processes_apart() -> bool:
 
 
 class Enclosure:
-    def __init__(self, spec: Spec, folder: AttemptFolder, children: Children) -> None:
+    def __init__(self, spec: Spec, children: Children) -> None:
         assert spec.sandbox
         self._spec = spec
         self._sandbox = box = spec.sandbox
-        self._folder = folder
         self._children = children
         self._cgroups = cgroups.Cgroups(box.cgroups, box.ram_mib, box.cpus, box.processes)
         self._opened: dict[str, int] = {}
@@ -58,6 +57,11 @@ class Enclosure:
     @property
     def kernel_folder(self) -> int:
         return self._opened[KERNEL_FOLDER]
+
+    @property
+    def is_weighed(self) -> bool:
+        """Whether its RAM is held by measuring, as no control group of ours holds it."""
+        return bool(self._sandbox.ram_mib) and "memory" not in self._cgroups.held
 
     def confine(self) -> None:
         """For a child of ours. The helper calls it too, since a run decides how much that holds."""
@@ -124,10 +128,10 @@ class Enclosure:
                     resource.prlimit(first.pid, resource.RLIMIT_NPROC, (box.processes,) * 2)
 
     def breach(self) -> Reason | None:
-        """Holds it to its RAM by measuring, where no control group of ours does."""
+        """Call it every `WEIGH_S`."""
         most = self._sandbox.ram_mib << 20
-        due = time.monotonic() - self._weighed_at >= _WEIGH_S and not self._too_heavy
-        if most and due and self._first and "memory" not in self._cgroups.held:
+        due = time.monotonic() - self._weighed_at >= WEIGH_S and not self._too_heavy
+        if due and self._first and self.is_weighed:
             self._weighed_at = time.monotonic()
             processes = Tree().below([os.getpid(), self._first.pid]) | {self._first}
             disks = map(os.fstatvfs, self._opened.values())
@@ -142,12 +146,10 @@ class Enclosure:
     def _out_of_ram(self) -> Reason:
         return because(End.HOST_OUT_OF_MEMORY, case="limit", ram_mib=self._sandbox.ram_mib)
 
-    def conclude(self, reason: Reason | None) -> Reason | None:
+    def conclude(self, reason: Reason | None, kept: Path) -> Reason | None:
         """The verdict, once every process has ended. On success the run's file has been kept."""
         try:
-            return self._judge(reason) or keep(
-                self._opened["/out"], self._sandbox.keep, self._folder.kept
-            )
+            return self._judge(reason) or keep(self._opened["/out"], self._sandbox.keep, kept)
         finally:
             cgroups.remove(self._sandbox.cgroups.values())
 

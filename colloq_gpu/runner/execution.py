@@ -1,45 +1,105 @@
-"""nbclient, made fit for other people's notebooks: redraws collapse and output has limits."""
+"""Runs cells as nbclient does, but fit for other people's notebooks: redraws collapse and output
+has limits."""
 
 import json
+import time
 from collections.abc import Callable
-from typing import Any
+from math import inf
+from typing import Any, NamedTuple
 
-from nbclient import NotebookClient
-from nbformat import NotebookNode
-
+from .document import OUTPUT_KINDS, Output, output_of, stream
 from .outputs import MOST_CELL_CHARS, Screen
+from .widgets import Widgets
+from .wire import Message, Wire
 
 MOST_NOTEBOOK_CHARS = 32 << 20
 _MOST_ERROR_CHARS = 64 << 10
 _CUT_NOTE = "[colloq-gpu: output cut here; the notebook has reached its limit of 32 MiB]\n"
+_FLOOD_S = 60  # a flood of output can take long to read after the cell itself has finished
 
-Message = dict[str, Any]
+Cell = dict[str, Any]
+
+
+class Failure(NamedTuple):
+    name: str
+    value: str
 
 
 def _size(content: object) -> int:
-    return len(json.dumps(content, default=str))
+    return len(json.dumps(content))
 
 
-def stream(name: str, text: str) -> NotebookNode:
-    return NotebookNode(output_type="stream", name=name, text=text)  # type: ignore[no-untyped-call]
-
-
-class Execution(NotebookClient):
-    def __init__(self, notebook: NotebookNode, echo: Callable[[str], None]) -> None:
-        # A flood of output can take long to read after the cell itself has finished.
-        super().__init__(notebook, iopub_timeout=60)
+class Execution:
+    def __init__(self, wire: Wire, echo: Callable[[str], None]) -> None:
+        self._wire = wire
         self._echo = echo
+        self.widgets = Widgets(wire.send)
+        self._executed = 0
+        self._displays: dict[str, list[Output]] = {}  # those that can be updated, by their id
+        self._cell_displays: list[tuple[str, Output]] = []
+        self._clears_next = False
         self._earlier_chars = 0
         self._cell_chars = 0
         self._text_chars = 0
-        self._screens: list[tuple[NotebookNode, Screen]] = []
+        self._screens: list[tuple[Output, Screen]] = []
         self._noted_cut = False
 
-    async def _async_check_alive(self) -> None:
-        """The runner is the kernel's parent and tells us. A heartbeat can fail under load."""
+    def run(self, cell: Cell) -> Failure | None:
+        """Fills in the cell's outputs, also when the wire is interrupted."""
+        tags = cell["metadata"].get("tags", ())
+        if not cell["source"].strip() or "skip-execution" in tags:
+            return None
+        may_fail = "raises-exception" in tags
+        request = {"code": cell["source"], "silent": False, "store_history": True}
+        request |= {"user_expressions": {}, "allow_stdin": False, "stop_on_error": not may_fail}
+        self._executed += 1
+        self._clears_next = False
+        cell["outputs"], cell["metadata"]["execution"] = [], {}
+        cell["execution_count"] = self._executed
+        try:
+            reply = self._follow(cell, self._wire.send("execute_request", request))
+        finally:
+            self._close_cell()
+        if reply["status"] != "error" or may_fail:
+            return None
+        return Failure(str(reply.get("ename", "<Error>")), str(reply.get("evalue", "")))
 
-    def close_cell(self) -> None:
-        """Write out the text of the cell that has ended or was stopped."""
+    def _follow(self, cell: Cell, request: str) -> dict[str, Any]:
+        times = cell["metadata"]["execution"]
+        reply, give_up_at = None, inf
+        while reply is None or ("iopub.status.idle" not in times and time.monotonic() < give_up_at):
+            for is_reply, message in self._wire.receive(None if reply is None else 1):
+                if message.answers != request:
+                    continue
+                date = str(message.header.get("date"))
+                if is_reply:
+                    reply, give_up_at = message.content, time.monotonic() + _FLOOD_S
+                    times["shell.execute_reply"] = date
+                elif message.kind == "execute_input":
+                    times["iopub.execute_input"] = date
+                elif message.kind != "status":
+                    self._hear(cell["outputs"], message)
+                elif (state := message.content["execution_state"]) in ("busy", "idle"):
+                    times[f"iopub.status.{state}"] = date
+        return reply
+
+    def _hear(self, outs: list[Output], message: Message) -> None:
+        display_id = (message.content.get("transient") or {}).get("display_id")
+        if display_id in self._displays:
+            self._update(display_id, message)
+        if message.kind == "clear_output":
+            if catcher := self.widgets.catcher(message):
+                catcher.clear(message)
+            elif message.content.get("wait"):
+                self._clears_next = True
+            else:
+                self._clear(outs)
+        elif message.kind.startswith("comm"):
+            self._hear_widget(message)
+        elif message.kind in OUTPUT_KINDS:
+            self._output(outs, message, display_id)
+
+    def _close_cell(self) -> None:
         for output, screen in self._screens:
             output["text"] = screen.text
         self._earlier_chars += self._cell_chars
@@ -47,47 +107,57 @@ class Execution(NotebookClient):
 
     def _forget_cell(self) -> None:
         self._cell_chars = self._text_chars = 0
-        self._screens = []
+        self._screens, self._cell_displays = [], []
         self._noted_cut = False
+
+    def _clear(self, outs: list[Output]) -> None:
+        for display_id, gone in self._cell_displays:
+            rest = [output for output in self._displays.pop(display_id, ()) if output is not gone]
+            self._displays |= {display_id: rest} if rest else {}
+        outs.clear()
+        self._clears_next = False
+        self._forget_cell()
 
     @property
     def _room(self) -> int:
         return MOST_NOTEBOOK_CHARS - self._earlier_chars - self._cell_chars
 
-    def output(
-        self, outs: list[NotebookNode], msg: Message, display_id: str | None, cell_index: int
-    ) -> NotebookNode | None:
-        kind, content = msg["msg_type"], msg["content"]
-        in_widget = bool(self.output_hook_stack[msg["parent_header"].get("msg_id")])
-        if not in_widget and self.clear_before_next_output:
-            self.clear_before_next_output = False
-            self.clear_output(outs, {**msg, "content": {}}, cell_index)
-        if kind == "stream":
-            self._echo(content["text"])
-            if not in_widget:
-                self._print(outs, content["name"], content["text"])
-                return None
-        if kind == "error":
-            content["evalue"] = content["evalue"][:_MOST_ERROR_CHARS]
-            content["traceback"] = [line[:_MOST_ERROR_CHARS] for line in content["traceback"][-99:]]
-        size = _size(content)
+    def _output(self, outs: list[Output], message: Message, display_id: str | None) -> None:
+        output, catcher = output_of(message), self.widgets.catcher(message)
+        if self._clears_next and not catcher:
+            self._clear(outs)
+        if message.kind == "stream":
+            self._echo(output["text"])
+            if not catcher:
+                self._print(outs, output["name"], output["text"])
+                return
+        if is_error := message.kind == "error":
+            output["evalue"] = output["evalue"][:_MOST_ERROR_CHARS]
+            output["traceback"] = [line[:_MOST_ERROR_CHARS] for line in output["traceback"][-99:]]
+        size = _size(output) + len(display_id or "")
         # The first error past the limit is let through: it may be why the job failed.
-        if size <= self._room or (kind == "error" and self._room > -MOST_CELL_CHARS):
-            self._cell_chars += size
-            return super().output(outs, msg, display_id, cell_index)
-        if not self._noted_cut:
-            self._noted_cut = True
-            outs.append(stream("stderr", _CUT_NOTE))
-        return None
+        if size > self._room and not (is_error and self._room > -MOST_CELL_CHARS):
+            if not self._noted_cut:
+                self._noted_cut = True
+                outs.append(stream("stderr", _CUT_NOTE))
+            return
+        self._cell_chars += size
+        if catcher:
+            catcher.add(output, message)
+            return
+        outs.append(output)
+        if display_id and "data" in output:
+            self._displays.setdefault(display_id, []).append(output)
+            self._cell_displays.append((display_id, output))
 
-    def _print(self, outs: list[NotebookNode], name: str, text: str) -> None:
+    def _print(self, outs: list[Output], name: str, text: str) -> None:
         screen = self._screen_for(outs, name)
         before = screen.size
         screen.write(text)
         self._cell_chars += screen.size - before
         self._text_chars += screen.size - before
 
-    def _screen_for(self, outs: list[NotebookNode], name: str) -> Screen:
+    def _screen_for(self, outs: list[Output], name: str) -> Screen:
         """A bar on stderr and prints on stdout take turns, and each goes on where it left off."""
         room = min(MOST_CELL_CHARS - self._text_chars, self._room)
         for output, screen in reversed(self._screens):
@@ -99,28 +169,24 @@ class Execution(NotebookClient):
         self._screens.append((outs[-1], Screen(room)))
         return self._screens[-1][1]
 
-    def clear_output(self, outs: list[NotebookNode], msg: Message, cell_index: int) -> None:
-        super().clear_output(outs, msg, cell_index)
-        if not outs and not self.output_hook_stack[msg["parent_header"].get("msg_id")]:
-            self._forget_cell()
+    def _update(self, display_id: str, message: Message) -> None:
+        if _size(message.content) <= max(self._room, MOST_CELL_CHARS):
+            latest = output_of(message, "display_data")
+            for output in self._displays[display_id]:
+                output |= {"data": latest["data"], "metadata": latest["metadata"]}
 
-    def _update_display_id(self, display_id: str, msg: Message) -> None:
-        if _size(msg["content"]) <= max(self._room, MOST_CELL_CHARS):
-            super()._update_display_id(display_id, msg)
-
-    def handle_comm_msg(self, outs: list[NotebookNode], msg: Message, cell_index: int) -> None:
+    def _hear_widget(self, message: Message) -> None:
         # An update replaces a widget's state, so only a new widget takes more room.
-        size = _size(msg["content"]) + sum(map(len, msg.get("buffers", ())))
-        is_new = msg["msg_type"] == "comm_open"
-        known = is_new or msg["content"].get("comm_id") in self.widget_state
-        self.store_widget_state = known and size <= self._room
-        if is_new and self.store_widget_state:
+        size = _size(message.content) + sum(map(len, message.buffers))
+        is_new = message.kind == "comm_open"
+        known = is_new or message.content["comm_id"] in self.widgets.states
+        store = known and size <= self._room
+        if is_new and store:
             self._earlier_chars += size
-        if self.store_widget_state or not is_new:
-            super().handle_comm_msg(outs, msg, cell_index)
+        self.widgets.hear(message, store=store)
 
 
-def _last_streams(outs: list[NotebookNode]) -> list[NotebookNode]:
+def _last_streams(outs: list[Output]) -> list[Output]:
     if not outs or outs[-1]["output_type"] != "stream":
         return []
     return outs[-2:]

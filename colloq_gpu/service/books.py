@@ -40,6 +40,7 @@ class Books:
         self.decision = Decision()
         self.unsettled = True
         self.on_unsettled: Callable[[], object] = lambda: None
+        self.mark_for: Callable[[Entry], str | None] = lambda _: None  # that of a spare runner
         self.version = time.time_ns() // 1000  # unlike any that an earlier service gave out
         self._news = asyncio.Event()
         self._load()
@@ -191,7 +192,8 @@ class Books:
         entry = self.live[grant.claim.id]
         last = entry.attempt
         attempt = self.attempt_for(grant, last.number + (not last.was_deferred) if last else 1)
-        return replace(entry, state=State.RUNNING, attempt=attempt)
+        entry = replace(entry, state=State.RUNNING, attempt=attempt)
+        return replace(entry, attempt=replace(attempt, mark=self.mark_for(entry) or attempt.mark))
 
     def attempt_for(self, grant: Grant, number: int = 1) -> Attempt:
         sliced = [share.mib for share in grant.shares if not share.whole]

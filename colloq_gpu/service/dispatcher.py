@@ -68,7 +68,7 @@ class Dispatcher:
         on_cluster = self.cluster_keepers.get((entry.claim.terms.need.pool, entry.kind))
         return on_cluster or self.keepers[entry.kind]
 
-    async def run(self) -> None:
+    async def run(self, most_spares: int) -> None:
         for entry in self._books.live.values():
             if entry.ran:
                 self.keeper(entry).adopt(entry)
@@ -79,9 +79,16 @@ class Dispatcher:
             self._books.on_unsettled = lambda: loop.call_soon(self.settle_now)
             self._safely(self._tick)
             self.ready.set()
-            while True:
-                await asyncio.sleep(TICK_S)
-                self._safely(self._tick)
+            tasks.create_task(self.supervisor.spares.run(most_spares, self._is_local))
+            try:
+                while True:
+                    await asyncio.sleep(TICK_S)
+                    self._safely(self._tick)
+            finally:
+                self.supervisor.launch_the_rest()
+
+    def _is_local(self, entry: Entry) -> bool:
+        return self.keeper(entry) is self.supervisor
 
     async def _first_readings(self) -> None:
         """Until then we do not know what strangers hold, so nothing could be admitted."""

@@ -2,15 +2,19 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from functools import cache
+from itertools import islice
 from statistics import median
 
-from ..core.forecast import Outlook, forecast
+from ..core.claims import Claim, Grant
+from ..core.forecast import Outlook, forecast, play
 from .books import Books
 
 _LIKE_JOBS = 5
 _FRESH_S = 2.0
 _STEP_S = 0.002
+_STEPS_A_GRANT = 4  # past that, other kinds of work are far ahead
 
 
 class Forecaster:
@@ -38,16 +42,31 @@ class Forecaster:
         def publish(outlooks: dict[int, Outlook]) -> None:
             self.outlooks, self._made_for = outlooks, made_for
 
-        for _ in forecast(books.ledger.copy(), time.time(), self._durations(), publish):
+        for _ in forecast(books.ledger.copy(), time.time(), _durations(books), publish):
             if time.monotonic() - paused_at > _STEP_S:
                 await asyncio.sleep(0)
                 paused_at = time.monotonic()
 
-    def _durations(self) -> dict[int, float]:
-        @cache
-        def usual(likeness: str) -> float | None:
-            seen = self._books.store.claims.durations(likeness, _LIKE_JOBS)
-            return max(0, median(seen)) if seen else None
 
-        live = self._books.live.values()
-        return {e.id: seconds for e in live if (seconds := usual(e.likeness)) is not None}
+async def next_grants(books: Books, matters: Callable[[Claim], bool], most: int) -> list[Grant]:
+    """The first grants that are expected for the claims that matter."""
+    most = len(list(islice(filter(matters, books.ledger.waiting.values()), most)))
+    grants: list[Grant] = []
+    if most:
+        steps = play(books.ledger.copy(), time.time(), _durations(books))
+        for step in islice(steps, _STEPS_A_GRANT * (most + len(books.ledger.grants))):
+            grants += (grant for grant in step.decision.grants if matters(grant.claim))
+            if len(grants) >= most:
+                break
+            await asyncio.sleep(0)
+    return grants[:most]
+
+
+def _durations(books: Books) -> dict[int, float]:
+    @cache
+    def usual(likeness: str) -> float | None:
+        seen = books.store.claims.durations(likeness, _LIKE_JOBS)
+        return max(0, median(seen)) if seen else None
+
+    live = books.live.values()
+    return {e.id: seconds for e in live if (seconds := usual(e.likeness)) is not None}

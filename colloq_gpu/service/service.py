@@ -95,7 +95,7 @@ class Service:
     def chores(self) -> list[Coroutine[None, None, None]]:
         """What must run for as long as the service does."""
         return [
-            self.dispatcher.run(),
+            self.dispatcher.run(self.settings.warm_kernels),
             self.hub.run(),
             self.judge.run(),
             clear_old_files(self.home, self.settings, self.store),

@@ -44,6 +44,7 @@ class Walls:
     keep: str  # the file of /out that it is run for
     image: str | None = None  # else `Work.python`, of this machine
     engine: list[str] | None = None  # else bubblewrap
+    preload: list[str] = field(default_factory=list)  # modules, imported before the first cell
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,10 @@ class Home(NamedTuple):
         return self.path / "attempts"
 
     @property
+    def spares(self) -> Path:
+        return self.path / "spares"
+
+    @property
     def door(self) -> Path:
         """Holds a socket that takes only tokens, and so can be shown to any server or container."""
         return self.path / "door"

@@ -129,6 +129,12 @@ def oom_kills() -> int:
     return 0
 
 
+def available_ram_share() -> float:
+    with open("/proc/meminfo") as lines:
+        sizes = {name: int(size) for name, size, *_ in map(str.split, lines)}
+    return sizes["MemAvailable:"] / sizes["MemTotal:"]
+
+
 def our_program(module: str, *arguments: str) -> list[str]:
     """The command for one of our own modules. `-P` keeps the working folder off its path."""
     return [sys.executable, "-P", "-m", f"colloq_gpu.{module}", *arguments]

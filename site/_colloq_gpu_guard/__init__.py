@@ -30,6 +30,7 @@ _MOST_MIB = 1 << 24
 # Read once, so that a later change of the variable lifts nothing. In a server, `slice_cap` sets it.
 cap_mib: "int | None" = None
 own_cards = ""  # kept here, since the variable can be changed
+may_be_early = False  # while a kernel preloads, its job may not have its slice yet
 _started = False
 _said: "set[str]" = set()
 
@@ -138,6 +139,10 @@ def slice_cap() -> "int | None":
         from .demand import take_once
 
         take_once()
+    if may_be_early:
+        from .status import wait_for_grant
+
+        wait_for_grant()
     return cap_mib
 
 

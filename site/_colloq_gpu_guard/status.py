@@ -67,6 +67,12 @@ def load(fresh: bool = False) -> tuple[dict[str, Any], float]:
         time.sleep(0.02)
 
 
+def wait_for_grant() -> None:
+    """The status file is written when the slice is given."""
+    while not os.path.exists(os.environ[guard.STATUS]):
+        time.sleep(0.02)
+
+
 def rows(held: Slice) -> list[tuple[str, str]]:
     """What `%gpuslice` shows, in every form that it takes."""
 

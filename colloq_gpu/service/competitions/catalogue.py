@@ -38,6 +38,7 @@ _CONDITIONS = {
     "gpu",
     "environment",
     "weights",
+    "preload",
     "time_limit",
     "cpus",
     "memory",

@@ -119,6 +119,7 @@ class Submissions:
         mounts = [Mount(data, place, read_only=True) for place in places]
         mounts += [Mount(rules.weights, "/weights", read_only=True)] if rules.weights else []
         engine = self._competitions.engine if image else None
+        variables = _WEIGHTS if rules.weights else {}
         return Work(
             [],
             "/out",
@@ -127,7 +128,7 @@ class Submissions:
             Account.ours(),
             blob_key(NO_VARIABLES),
             notebook_key,
-            walls=Walls(mounts, _WEIGHTS if rules.weights else {}, ANSWERS, image, engine),
+            walls=Walls(mounts, variables, ANSWERS, image, engine, rules.preload),
             veiled=found.folder.has_hidden and not rehearsal,
         )
 

@@ -1,0 +1,104 @@
+"""The two channels of Jupyter's protocol that running a notebook takes.
+
+jupyter_client and nbclient take longer to import than a kernel takes to start, for every job.
+"""
+
+import hmac
+import json
+import math
+import os
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import zmq
+
+_DELIMITER = b"<IDS|MSG>"
+_PORTS = {"shell": 1, "iopub": 2, "stdin": 3, "control": 4, "hb": 5}
+_RETRY_MS = 5
+_BACKLOG = 50_000
+
+
+class Message(NamedTuple):
+    header: dict[str, Any]
+    parent: dict[str, Any]
+    content: dict[str, Any]
+    buffers: list[bytes]
+
+    @property
+    def kind(self) -> str:
+        return str(self.header["msg_type"])
+
+    @property
+    def answers(self) -> object:
+        """The id of the request that it belongs to."""
+        return self.parent.get("msg_id")
+
+
+class Interrupted(Exception):
+    """The runner has spoken, and all that the kernel had sent by then has been read."""
+
+
+def connection(folder: str, key: str) -> str:
+    """A kernel's connection file. Unix sockets have no port to collide on, or for others to try."""
+    ports = {f"{channel}_port": number for channel, number in _PORTS.items()}
+    signing = {"key": key, "signature_scheme": "hmac-sha256"}
+    return json.dumps({"transport": "ipc", "ip": f"{folder}/k", **signing, **ports})
+
+
+class Wire:
+    def __init__(self, folder: str, key: str, *, interrupt: int, last_words_s: float) -> None:
+        """Once the descriptor `interrupt` can be read, it listens for `last_words_s` more."""
+        self._key = key.encode()
+        self._session = os.urandom(16).hex()
+        self._interrupt, self._last_words_s = interrupt, last_words_s
+        self._context = context = zmq.Context()
+        context.setsockopt(zmq.RECONNECT_IVL, _RETRY_MS)
+        context.setsockopt(zmq.RCVHWM, _BACKLOG)
+        self._shell, self._iopub = context.socket(zmq.DEALER), context.socket(zmq.SUB)
+        self._iopub.subscribe(b"")
+        self._iopub.connect(f"ipc://{folder}/k-{_PORTS['iopub']}")
+        self._shell.connect(f"ipc://{folder}/k-{_PORTS['shell']}")
+        self._poller = zmq.Poller()
+        for source in (self._shell, self._iopub, interrupt):
+            self._poller.register(source, zmq.POLLIN)
+        self._give_up_at: float | None = None
+
+    def _sign(self, parts: list[bytes]) -> bytes:
+        return hmac.digest(self._key, b"".join(parts), "sha256").hex().encode()
+
+    def send(self, kind: str, content: object, parent: object = None) -> str:
+        """On the shell channel. Returns the message's id."""
+        header = {
+            "msg_id": os.urandom(16).hex(),
+            "msg_type": kind,
+            "session": self._session,
+            "username": "colloq-gpu",
+            "date": datetime.now(UTC).isoformat(),
+            "version": "5.3",
+        }
+        parts = [json.dumps(part).encode() for part in (header, parent or {}, {}, content)]
+        self._shell.send_multipart([_DELIMITER, self._sign(parts), *parts])
+        return header["msg_id"]
+
+    def receive(self, seconds: float | None = None) -> Iterator[tuple[bool, Message]]:
+        """What comes next, each with whether it is a reply and not a broadcast."""
+        if self._give_up_at is not None:
+            seconds = self._give_up_at - time.monotonic()
+            if seconds <= 0:
+                raise Interrupted
+        ready = dict(self._poller.poll(None if seconds is None else math.ceil(seconds * 1000)))
+        if self._interrupt in ready:
+            self._poller.unregister(self._interrupt)
+            self._give_up_at = time.monotonic() + self._last_words_s
+        for socket in (self._iopub, self._shell):
+            if socket in ready:
+                yield socket is self._shell, self._parse(socket.recv_multipart())
+
+    def _parse(self, frames: list[bytes]) -> Message:
+        signature, *parts = frames[frames.index(_DELIMITER) + 1 :]
+        if not hmac.compare_digest(signature, self._sign(parts[:4])):
+            raise ValueError("A message has the wrong signature.")
+        header, parent, _, content = (json.loads(p.decode(errors="replace")) for p in parts[:4])
+        return Message(header, parent, content, parts[4:])

@@ -1,0 +1,108 @@
+"""Starts a job's kernel as `python -m ipykernel_launcher` does, but sooner, or ahead of time.
+
+It is run by its path, and takes these options besides ipykernel's own:
+
+--preload=A,B   import these once the shell is up, as a first cell would
+--ready=FILE    make this file when there is nothing more to do ahead of time
+--gate          import ipykernel, and wait for a line of JSON with the folder and the last
+                variables; only then read the person's IPython settings and start-up files
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+
+# They serve a person at a keyboard, and take a third of a kernel's start.
+_INTERACTIVE = ("debugpy", "jedi")
+# What the shell would import after the gate.
+_AHEAD = ("IPython.core.completerlib", "IPython.core.debugger", "ipykernel.debugger", "pdb")
+_OPTIONS = ("--preload", "--ready", "--gate")
+
+
+def _take_options() -> dict[str, str]:
+    """A notebook that parses `sys.argv` finds it as it is in Jupyter."""
+    from importlib.util import find_spec
+
+    ours = [word for word in sys.argv if word.partition("=")[0] in _OPTIONS]
+    launcher = find_spec("ipykernel_launcher")
+    if not (launcher and launcher.origin):
+        sys.exit(f"{sys.executable}: No module named ipykernel")
+    sys.argv[:] = [launcher.origin, *(word for word in sys.argv[1:] if word not in ours)]
+    return dict(word.partition("=")[::2] for word in ours)
+
+
+def _try_import(name: str) -> None:
+    try:  # noqa: SIM105
+        __import__(name)
+    except Exception:  # whoever needs it imports it again, and then sees the error
+        pass
+
+
+def _say_ready(path: str | None) -> None:
+    if path:
+        os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
+
+
+def _wait_at_the_gate() -> None:
+    import json
+
+    line = b""
+    while not line.endswith(b"\n"):
+        piece = os.read(0, 1 << 16)
+        if not piece:
+            os._exit(0)
+        line += piece
+    nothing = os.open(os.devnull, os.O_RDONLY)
+    os.dup2(nothing, 0)
+    os.close(nothing)
+    told = json.loads(line)
+    os.environ.update(told["variables"])
+    try:
+        os.chdir(told["folder"])  # it may have been made anew meanwhile
+    except OSError as error:
+        sys.exit(f"{told['folder']}: {error.strerror}.")
+
+
+def _preload(names: list[str]) -> None:
+    import _colloq_gpu_guard as guard
+
+    guard.may_be_early = True
+    for name in names:
+        _try_import(name)
+    guard.may_be_early = False
+    sys.stdout.flush()
+    sys.stderr.flush()
+
+
+def main() -> None:
+    if os.path.basename(sys.path[0]) == "_colloq_gpu_guard":
+        del sys.path[0]
+    options = _take_options()
+    gc.disable()  # imports make little garbage
+    hidden = [name for name in _INTERACTIVE if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    from ipykernel.kernelapp import IPKernelApp
+
+    for name in _AHEAD:
+        _try_import(name)
+    for name in hidden:
+        del sys.modules[name]
+    # The collector never looks at these modules again, which also makes the exit quick.
+    gc.freeze()
+    gc.enable()
+    if "--gate" in options:
+        _say_ready(options.pop("--ready", None))
+        _wait_at_the_gate()
+    app = IPKernelApp.instance()
+    app.initialize()  # type: ignore[no-untyped-call]
+    if "--preload" in options:
+        _preload(options["--preload"].split(","))
+        gc.freeze()
+    _say_ready(options.get("--ready"))
+    app.start()  # type: ignore[no-untyped-call]
+
+
+if __name__ == "__main__":
+    main()
