@@ -58,6 +58,7 @@ class Deployment:
             "COLLOQ_GPU_HOME": str(self.home),
             "COLLOQ_GPU_SIMULATE": "2x24564",
         }
+        self.program = BIN / "colloq-gpu"
         self._children = []
 
     def configure(self, toml):
@@ -85,14 +86,14 @@ class Deployment:
         }
         return self.write(name, {"name": Path(name).stem, "request": request})
 
-    def start(self, *arguments, user=None, program=BIN / "colloq-gpu", cwd=None, **variables):
+    def start(self, *arguments, user=None, program=None, cwd=None, **variables):
         """A variable that is given as None is unset."""
         environment = {k: v for k, v in (self.environment | variables).items() if v is not None}
         account = (
             {"user": user, "group": pwd.getpwnam(user).pw_gid, "extra_groups": []} if user else {}
         )
         child = subprocess.Popen(
-            [program, *map(str, arguments)],
+            [program or self.program, *map(str, arguments)],
             cwd=cwd or self.work,
             env=environment,
             stdin=subprocess.DEVNULL,

@@ -190,7 +190,7 @@ def test_a_huge_or_broken_request_is_refused_before_it_is_read(gpu):
             return peer.makefile().read()
 
     assert "too_large" in answer(f"Content-Length: {1 << 30}")
-    assert "not JSON" in answer("Content-Length: 100000", b"[" * 100_000)
+    assert "not JSON" in answer("Content-Length: 2", b"[[")
 
 
 @pytest.fixture

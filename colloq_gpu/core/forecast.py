@@ -31,6 +31,8 @@ def play(
     now: float,
     durations: Mapping[int, float],
     arrivals: Iterable[tuple[float, Claim]] = (),
+    *,
+    explain: bool = True,
 ) -> Iterator[Step]:
     """Yield each moment at which something may happen, until nothing more can. Uses `ledger` up.
 
@@ -55,7 +57,7 @@ def play(
             on_limits |= guessed
         while coming and coming[0][0] <= now:
             ledger.add(coming.popleft()[1])
-        decision = settle(ledger, now)
+        decision = settle(ledger, now, explain=explain)
         for grant in decision.grants:
             claim_id = grant.claim.id
             end = min(grant.deadline, now + durations.get(claim_id, inf))
@@ -88,7 +90,7 @@ def forecast(
         places[claim.turn.gpu] += 1
         outlooks[claim.id] = Outlook(places[claim.turn.gpu], start, on_limits)
 
-    for step in play(ledger, now, durations):
+    for step in play(ledger, now, durations, explain=False):
         for grant in step.decision.grants:
             note(grant.claim, step.time, step.rests_on_limits)
         yield

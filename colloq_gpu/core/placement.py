@@ -62,6 +62,18 @@ class Placement:
                 self._cards.take(share, outcome.deadline)
         return outcome
 
+    def has_room(self, terms: Terms) -> bool:
+        """False only if no claim with these terms could be placed, whoever has sent it."""
+        need, deadline = terms.need, self._now + terms.limit_s
+        if not need.cards:
+            hosts = self._hosts.values()
+            return not all(host.obstacle(need, deadline, may_use_kept=False) for host in hosts)
+        return any(
+            sum(deadline <= offer.until for offer in self._cards.offers(terms, pool, inf))
+            >= need.cards
+            for pool in self._cards.suitable(need)
+        )
+
     def _on_cpus(self, claim: Claim) -> Grant | Reason:
         need = claim.terms.need
         deadline = self._now + claim.terms.limit_s

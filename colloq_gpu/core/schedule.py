@@ -3,9 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from heapq import heapify, heappop, heappush, heapreplace
-from typing import NamedTuple
 
-from .claims import Claim, Grant, Turn
+from .claims import Claim, Grant, Need, Terms, Turn
 from .ledger import OVERDUE_S, Ledger, LineKey, line_of
 from .placement import Placement
 from .reasons import End, Reason, because
@@ -21,44 +20,53 @@ class Decision:
         return ledger.held_back(claim, now) or self.waits.get((claim.user, line_of(claim)))
 
 
-class _Head(NamedTuple):
-    """The next claim of one line. Among a person's heads, the least is tried first."""
-
-    takes_turns: bool  # false if it goes first: it was put back, or is overdue
-    order: int
-    position: int
-    line: list[Claim]
+# The next claim of one line: whether it takes turns (not if it was put back, or is overdue), its
+# order, its position, and the line. Among a person's heads, the least is tried first.
+_Head = tuple[bool, int, int, list[Claim]]
 
 
-def schedule(ledger: Ledger, now: float) -> Decision:
-    """Decide who starts now, and why the others wait. Changes nothing."""
+def schedule(ledger: Ledger, now: float, *, explain: bool = True) -> Decision:
+    """Decide who starts now, and why the others wait. Changes nothing.
+
+    If it need not `explain`, it stops as soon as nothing more can start.
+    """
     decision = Decision()
     placement = Placement(ledger, now)
+    hopeful = [] if explain else _least_demanding(ledger)
+
+    def goes_on() -> bool:
+        while hopeful and not placement.has_room(hopeful[-1]):
+            hopeful.pop()
+        return explain or bool(hopeful)
+
+    if not goes_on():
+        return decision
     held: Counter[Turn] = Counter()
     for grant in ledger.grants.values():
         held[grant.claim.turn] += _weight(grant)
     served = {turn: ledger.standing(turn).served for turn in ledger.lines}
     last_served = ledger.last_served
 
+    standings = map(ledger.standing, ledger.lines)
+    overdue = {standing.oldest for standing in standings if now >= standing.since + OVERDUE_S}
+
     def head(line: list[Claim], position: int) -> _Head:
         claim = line[position]
-        standing = ledger.standing(claim.turn)
-        overdue = standing.oldest == claim.id and now >= standing.since + OVERDUE_S
-        return _Head(not (claim.put_back or overdue), claim.order, position, line)
+        return not (claim.put_back or claim.id in overdue), claim.order, position, line
 
     def rank(turn: Turn) -> tuple[tuple[int, ...], Turn]:
-        first = heads[turn][0]
-        if not first.takes_turns:
-            return (0, first.order), turn
-        return (1, not turn.gpu, held[turn], served[turn], first.order), turn
+        takes_turns, order, _, _ = heads[turn][0]
+        if not takes_turns:
+            return (0, order), turn
+        return (1, not turn.gpu, held.get(turn, 0), served[turn], order), turn
 
     heads = {
-        turn: sorted(head(line, 0) for line in lines.values())
+        turn: sorted([head(line, 0) for line in lines.values()])
         for turn, lines in ledger.lines.items()
     }
     people = [rank(turn) for turn in heads]
     heapify(people)
-    while people:
+    while people and goes_on():
         _, turn = heappop(people)
         takes_turns, _, position, line = heads[turn][0]
         claim = line[position]
@@ -78,11 +86,22 @@ def schedule(ledger: Ledger, now: float) -> Decision:
     return decision
 
 
+def _least_demanding(ledger: Ledger) -> list[Terms]:
+    """Of the terms that differ only in their limit, the shortest. It fits wherever any does."""
+    least: dict[tuple[Need, frozenset[str]], Terms] = {}
+    for lines in ledger.lines.values():
+        for terms, _ in lines:
+            known = least.setdefault(key := (terms.need, terms.reservations), terms)
+            if terms.limit_s < known.limit_s:
+                least[key] = terms
+    return list(least.values())
+
+
 def _weight(grant: Grant) -> int:
     return grant.gpu_mib or grant.claim.terms.need.counted_cpus
 
 
-def settle(ledger: Ledger, now: float) -> Decision:
+def settle(ledger: Ledger, now: float, *, explain: bool = True) -> Decision:
     """Bring the ledger up to `now`: drop what has expired, and grant all that can start."""
     result = Decision()
 
@@ -95,7 +114,7 @@ def settle(ledger: Ledger, now: float) -> Decision:
             drop(claim, because(End.EXPIRED, not_after=claim.not_after))
     ledger.advance(now)
     while True:
-        decision = schedule(ledger, now)
+        decision = schedule(ledger, now, explain=explain)
         ledger.record(decision.grants)
         result.grants += decision.grants
         result.waits = decision.waits

@@ -110,6 +110,12 @@ def _modules(value: object) -> object:
     return list(dict.fromkeys(names))
 
 
+def _printable(path: str) -> str:
+    if not path.isprintable():
+        raise ValueError(f"{quoted(path)} has a character that cannot be saved. Rename the folder.")
+    return path
+
+
 class Rules(Strict):
     title: Name
     description: Annotated[Text, AfterValidator(_description)] = ""
@@ -118,7 +124,7 @@ class Rules(Strict):
     id_column: Name = "id"
     gpu: bool = False
     environment: Name | None = None
-    weights: FullPath | None = None
+    weights: Annotated[FullPath, AfterValidator(_printable)] | None = None
     pool: Name | None = None
     target: Name | None = None
     preload: Annotated[list[str], BeforeValidator(_modules)] = Field(default=[])

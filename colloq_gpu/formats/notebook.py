@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import N_, Worded, bad_input, quoted
-from .text import MB, in_units, read_text
+from .text import MB, in_units, read_text, shallow
 
 MOST_FILE_BYTES = 100 * MB
 MOST_CLEAN_BYTES = 20 * MB
@@ -76,11 +76,7 @@ def clean(found: object, name: str) -> Notebook:
         ],
     }
     _give_ids(notebook["cells"])
-    try:
-        size = len(json.dumps(notebook))
-    except RecursionError:
-        raise bad_input(f"{name} is not a notebook: it is nested too deeply.") from None
-    if size > MOST_CLEAN_BYTES:
+    if len(json.dumps(shallow(notebook, name))) > MOST_CLEAN_BYTES:
         raise bad_input(
             f"{name} is larger than {in_units(MOST_CLEAN_BYTES)} even without its outputs. "
             "Move data and pictures into files of their own."
@@ -114,7 +110,7 @@ def _clean_cell(cell: object, where: str) -> dict[str, Any]:
     if cell["cell_type"] == "code":
         tidy |= {"outputs": [], "execution_count": None}
     elif isinstance(cell.get("attachments"), dict):
-        tidy["attachments"] = cell["attachments"]
+        tidy["attachments"] = {k: v for k, v in cell["attachments"].items() if isinstance(v, dict)}
     return tidy
 
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from ..core.errors import quoted
 from .jobfile import slice_mib
@@ -35,10 +35,16 @@ class File(Strict):
     job_file: str | None = None  # neither: a script, which is read when it starts
 
 
+def _variable_name(name: str) -> str:
+    if "=" in name:
+        raise ValueError("cannot name a variable, since it has = in it.")
+    return name
+
+
 class Sender(Strict):
     folder: FullPath
     python: FullPath
-    environment: dict[Text, Text] = Field(default={})
+    environment: dict[Annotated[Text, AfterValidator(_variable_name)], Text] = Field(default={})
     umask: Annotated[int, Field(ge=0, le=0o777)] = 0o022
 
 

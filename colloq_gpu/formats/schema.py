@@ -18,6 +18,7 @@ from pydantic.alias_generators import to_camel
 
 from ..core.errors import Refusal, bad_input, did_you_mean, quoted
 from .quantities import duration_s, offset_s, size_mib
+from .text import escaped
 
 _MOST_NAME_CHARS = 200
 _IMAGE = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/-]{0,255}(@sha256:[0-9a-f]{64})?")
@@ -74,9 +75,13 @@ def _name(text: str) -> str:
     return text
 
 
-def _no_nul(text: str) -> str:
+def _passable(text: str) -> str:
     if "\0" in text:
         raise ValueError("may not hold a NUL character.")
+    try:
+        text.encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        raise ValueError("may not hold half of a surrogate pair.") from None
     return text
 
 
@@ -99,7 +104,7 @@ OneOrMore = Annotated[list[T], BeforeValidator(_listed), Field(max_length=1000)]
 Count = Annotated[int, BeforeValidator(_no_bool), Field(ge=0, le=1_000_000)]
 Positive = Annotated[Count, Field(ge=1)]
 Name = Annotated[str, AfterValidator(_name)]
-Text = Annotated[str, AfterValidator(_no_nul)]  # fit for a path, an argument or a variable
+Text = Annotated[str, AfterValidator(_passable)]  # fit for a path, an argument or a variable
 FullPath = Annotated[Text, AfterValidator(_absolute)]
 Image = Annotated[str, AfterValidator(_image)]
 Size = Annotated[int, BeforeValidator(size_mib)]
@@ -122,6 +127,7 @@ def validated(
     except ValidationError as errors:
         error = errors.errors()[0]
     path = "".join(f"[{p}]" if isinstance(p, int) else f".{p[:60]}" for p in error["loc"])[1:]
+    path = escaped(path)
     if error["type"] == "value_error":
         problem = str(error["ctx"]["error"])
     elif error["type"] == "missing":

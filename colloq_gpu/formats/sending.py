@@ -11,7 +11,7 @@ from typing import Any
 from ..core.errors import bad_input, quoted
 from . import notebook, variables
 from .limits import MOST_JOB_FILE_BYTES, MOST_JOBS, MOST_ORDER_BYTES
-from .text import in_units, read_text
+from .text import in_units, read_text, shallow
 
 PathLike = str | os.PathLike[str]
 
@@ -104,7 +104,7 @@ def parameter(name: str, value: object) -> dict[str, object]:
     if isinstance(value, Typed):
         return {"value": notebook.typed(value), "text": str(value)}
     try:
-        json.dumps(value, allow_nan=False)
+        json.dumps(shallow(value, f"The parameter {name}"), allow_nan=False)
     except (TypeError, ValueError):
         raise bad_input(
             f"The parameter {name} is {quoted(value)}. Give text, a finite number, True, False, "

@@ -32,10 +32,14 @@ from .schema import (
     Strict,
     validated,
 )
-from .text import MB, curly_quote_hint, read_text
+from .text import MB, MOST_DEPTH, curly_quote_hint, read_text, shallow, too_deep
 
 LONGEST_JOB_S = 14 * DAY
 _MOST_SIMULATED_CARDS = 512
+# tomllib needs time and memory by the square of the number of parts in a key like a.b.c.
+_ENDLESS_KEY = re.compile(
+    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MOST_DEPTH}}}"""
+)
 
 
 class Simulation(NamedTuple):
@@ -269,11 +273,13 @@ def read_toml(path: Path) -> dict[str, Any]:
         return {}
     try:
         text = read_text(path, MB)
-        return tomllib.loads(text)
+        if _ENDLESS_KEY.search(text):
+            raise too_deep(str(path))
+        return shallow(tomllib.loads(text), str(path))
     except Refusal as refusal:
         raise bad_setting(refusal.message) from None
     except RecursionError:
-        raise bad_setting(f"{path} is nested too deeply to be read.") from None
+        raise bad_setting(too_deep(str(path)).message) from None
     except ValueError as error:
         hint = curly_quote_hint(text) or (" It has no-break spaces." if "\xa0" in text else "")
         raise bad_setting(f"{path} is not valid TOML: {error}.{hint}") from None

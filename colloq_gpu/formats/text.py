@@ -7,12 +7,14 @@ import re
 import stat
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from ..core.errors import bad_input, quoted
+from ..core.errors import Refusal, bad_input, quoted
 
 KB = 1024
 MB = 1024 * KB
+MOST_DEPTH = 100
+_NESTS = (dict, list, tuple)
 # The lenient parser takes about 20 ms a kilobyte.
 _MOST_LENIENT_CHARS = 64 * KB
 _BOMS = (
@@ -21,6 +23,8 @@ _BOMS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+
+T = TypeVar("T")
 
 
 def in_units(size: int) -> str:
@@ -65,6 +69,31 @@ def curly_quote_hint(text: str) -> str:
     return " It has curly quotes: use straight ones." if re.search("[“”„«»‘’]", text) else ""
 
 
+def escaped(text: str) -> str:
+    """Fit to stand in a message of one line."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def is_too_deep(value: object) -> bool:
+    """A parser takes more levels than the code after it, which copies or prints by recursion."""
+    level = [value]
+    for _ in range(MOST_DEPTH + 1):
+        nests = {id(item): item for item in level if isinstance(item, _NESTS)}.values()
+        if not (level := [v for n in nests for v in (n.values() if isinstance(n, dict) else n)]):
+            return False
+    return True
+
+
+def shallow(value: T, name: str) -> T:
+    if is_too_deep(value):
+        raise too_deep(name)
+    return value
+
+
+def too_deep(name: str) -> Refusal:
+    return bad_input(f"{name} is nested too deeply. The limit is {MOST_DEPTH} levels.")
+
+
 def lenient_json(text: str, name: str) -> Any:
     """JSON, with the trailing commas and comments that people paste. A doubled key is refused."""
 
@@ -80,15 +109,15 @@ def lenient_json(text: str, name: str) -> Any:
         raise bad_input(f"{name} is empty.")
     try:
         try:
-            return json.loads(text, object_pairs_hook=no_doubles)
+            return shallow(json.loads(text, object_pairs_hook=no_doubles), name)
         except json.JSONDecodeError:
             if len(text) > _MOST_LENIENT_CHARS:
                 raise
         import json5
 
-        return json5.loads(text, object_pairs_hook=no_doubles)
+        return shallow(json5.loads(text, object_pairs_hook=no_doubles), name)
     except RecursionError:
-        raise bad_input(f"{name} is nested too deeply to be read.") from None
+        raise too_deep(name) from None
     except ValueError as error:
-        problem = str(error).replace("<string>:", "line ")
+        problem = escaped(str(error).replace("<string>:", "line "))
         raise bad_input(f"{name} is not valid JSON: {problem}.{curly_quote_hint(text)}") from None

@@ -11,6 +11,9 @@ from ..core.claims import Claim, Grant
 from ..core.forecast import Outlook, forecast, play
 from .books import Books
 
+PATIENT_S = 10.0
+LONG_QUEUE = 200  # the forecast of a longer one can take seconds, so only the patient wait for it
+_REST_FACTOR = 4  # while nobody waits for it, or one open page would keep a core busy
 _LIKE_JOBS = 5
 _FRESH_S = 2.0
 _STEP_S = 0.002
@@ -22,18 +25,26 @@ class Forecaster:
         self._books = books
         self._task: asyncio.Task[None] | None = None
         self._made_for = (0, 0.0)  # the books' version, and the time
+        self._waited_for = 0
         self.outlooks: dict[int, Outlook] = {}
 
     async def refresh(self, patience_s: float) -> None:
         """Bring `outlooks` up to the present, unless that takes longer than `patience_s`."""
         version, now = self._books.version, time.monotonic()
+        if len(self._books.ledger.waiting) > LONG_QUEUE and patience_s < PATIENT_S:
+            patience_s = 0
         while self._made_for[0] < version or self._made_for[1] < now - _FRESH_S:
             if not self._task or self._task.done():
                 self._task = asyncio.create_task(self._work_out())
-            left_s = now + patience_s - time.monotonic()
-            if not (await asyncio.wait([self._task], timeout=max(0, left_s)))[0]:
+            if (left_s := now + patience_s - time.monotonic()) <= 0:
                 return
-            self._task.result()
+            self._waited_for += 1
+            try:
+                done, _ = await asyncio.wait([self._task], timeout=left_s)
+            finally:
+                self._waited_for -= 1
+            for task in done:
+                task.result()
 
     async def _work_out(self) -> None:
         books, paused_at = self._books, time.monotonic()
@@ -43,8 +54,8 @@ class Forecaster:
             self.outlooks, self._made_for = outlooks, made_for
 
         for _ in forecast(books.ledger.copy(), time.time(), _durations(books), publish):
-            if time.monotonic() - paused_at > _STEP_S:
-                await asyncio.sleep(0)
+            if (worked_s := time.monotonic() - paused_at) > _STEP_S:
+                await asyncio.sleep(0 if self._waited_for else min(0.05, _REST_FACTOR * worked_s))
                 paused_at = time.monotonic()
 
 
@@ -53,7 +64,7 @@ async def next_grants(books: Books, matters: Callable[[Claim], bool], most: int)
     most = len(list(islice(filter(matters, books.ledger.waiting.values()), most)))
     grants: list[Grant] = []
     if most:
-        steps = play(books.ledger.copy(), time.time(), _durations(books))
+        steps = play(books.ledger.copy(), time.time(), _durations(books), explain=False)
         for step in islice(steps, _STEPS_A_GRANT * (most + len(books.ledger.grants))):
             grants += (grant for grant in step.decision.grants if matters(grant.claim))
             if len(grants) >= most:

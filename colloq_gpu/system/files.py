@@ -35,7 +35,7 @@ def read_json(path: Path) -> Any:
     """None if the file is missing, or was cut short by a crash of the machine."""
     try:
         return json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
+    except (FileNotFoundError, NotADirectoryError, ValueError, RecursionError):
         return None
 
 

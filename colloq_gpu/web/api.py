@@ -11,6 +11,7 @@ from ..core.errors import Refusal, bad_input, did_you_mean, quoted
 from ..formats import order
 from ..formats.limits import MOST_ORDER_BYTES
 from ..formats.requests import Booking, CardChange, Ids, Pause, Resume, Shutdown, Until, User, Users
+from ..service.forecaster import PATIENT_S
 from ..service.jobs import ENDED_SHOWN
 from ..service.people import not_allowed
 from ..service.service import Mode
@@ -22,7 +23,6 @@ Reply = dict[str, Any]
 _LONGEST_WAIT_S = 60
 _ANY_COUNT = 2**53
 # How long a reply waits for a fresh forecast. Past that it gives the last one.
-_PATIENT_S = 10.0
 HURRIED_S = 1.0
 
 
@@ -88,7 +88,7 @@ async def jobs(call: Call) -> Reply:
         if names
         else service.jobs.overview(call.person, ended)
     )
-    return await jobs_reply(call, entries, 0 if since else _PATIENT_S)
+    return await jobs_reply(call, entries, 0 if since else PATIENT_S)
 
 
 @route("POST", "/api/jobs/cancel")

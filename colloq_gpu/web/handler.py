@@ -2,8 +2,10 @@
 
 import io
 import sqlite3
+import sys
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
+from contextlib import ExitStack, suppress
 from errno import ENOSPC
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -21,9 +23,9 @@ from ..store.history import Change
 from ..system.language import preferred, translated
 from .console.rendering import refusal_page
 from .identity import HUB_PATH, caller, peer_of
+from .intake import Intake
 from .routing import ROUTES, Call, Document, Route
 
-UPLOADS_A_MINUTE = 60
 _STATUS = {
     "not_signed_in": 401,
     "not_allowed": 403,
@@ -52,7 +54,8 @@ class Handler(web.RequestHandler):
         self._routes = routes
         self._body: IO[bytes] = io.BytesIO()
         self._refusal: Refusal | None = None
-        self._closing = False
+        self._held = ExitStack()
+        self._closing = self._acting = False
         self._began = time.time()
         self.person = Person("", None)
         wanted = self.request.headers.get("Accept-Language", "")
@@ -86,32 +89,52 @@ class Handler(web.RequestHandler):
             self.language = self.person.language
         length = self.request.headers.get("Content-Length", "0")
         if len(length) > 18 or (length.isdecimal() and int(length) > found.most_bytes):
-            limit = in_units(found.most_bytes)
-            raise Worded("too_large", N_("That is larger than {limit}, the limit."), limit=limit)
+            raise self._too_large()
         connection: Any = self.request.connection
-        connection.set_max_body_size(found.most_bytes)
+        connection.set_max_body_size(sys.maxsize)  # we count it, so that we can say why it is cut
+        intake: Intake = self.settings["intake"]
         if found.paced:
-            self._keep_pace()
+            intake.keep_pace(self.person.name)
         if found.upload:
             self.service.people.require_admin(self.person)
             self._body = NamedTemporaryFile(dir=self.service.home.uploads)  # noqa: SIM115
             connection.set_body_timeout(_SLOWEST_UPLOAD_S)
+        elif not connection.stream.closed():
+            stated = length.isdecimal() and "Transfer-Encoding" not in self.request.headers
+            size = int(length) if stated else found.most_bytes
+            self._held.callback(intake.make_room(self.person.name, size))
 
-    def _keep_pace(self) -> None:
-        times, now = self.settings["uploads"][self.person.name], time.monotonic()
-        if len(times) == UPLOADS_A_MINUTE and now - times[0] < 60:
-            raise Worded("too_often", N_("The limit is {n} uploads a minute."), n=UPLOADS_A_MINUTE)
-        times.append(now)
+    def _too_large(self) -> Refusal:
+        limit = in_units(self._route.most_bytes)
+        return Worded("too_large", N_("That is larger than {limit}, the limit."), limit=limit)
 
     def data_received(self, chunk: bytes) -> None:
-        self._body.write(chunk)
+        if self._refusal or self._closing:
+            return
+        try:
+            if self._body.tell() + len(chunk) > self._route.most_bytes:
+                raise self._too_large()
+            self._body.write(chunk)
+        except (Refusal, OSError):  # raised from here, it would close the connection unanswered
+            self._closing = True
+            self.send_error(exc_info=sys.exc_info())
+
+    def on_connection_close(self) -> None:
+        super().on_connection_close()
+        if not self._acting:
+            self.on_finish()
 
     def on_finish(self) -> None:
-        self._body.close()
+        self._held.close()
+        with suppress(OSError):
+            self._body.close()
 
     async def _act(self, *parts: str) -> None:
         if self._refusal:
             raise self._refusal
+        if self._closing:
+            return
+        self._acting = True
         self.service.last_used = time.monotonic()
         self._body.seek(0)
         call = Call(self.service, self.person, self, self._body, peer_of(self), self._began)
@@ -199,6 +222,6 @@ def application(service: Service, *, trusts_uid: bool) -> web.Application:
             for path, routes in by_path.items()
         ],
         trusts_uid=trusts_uid,
-        uploads=defaultdict(lambda: deque(maxlen=UPLOADS_A_MINUTE)),
+        intake=Intake(),
         log_function=lambda _: None,
     )

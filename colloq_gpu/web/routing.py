@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from ..core.errors import bad_input, quoted
 from ..formats.schema import validated
-from ..formats.text import MB
+from ..formats.text import MB, shallow, too_deep
 from ..service.people import Person
 from ..service.service import Service
 
@@ -37,8 +37,10 @@ class Call:
 
     def json(self) -> Any:
         try:
-            return json.loads(self.content.read() or b"{}")
-        except (ValueError, RecursionError):
+            return shallow(json.loads(self.content.read() or b"{}"), "The request's body")
+        except RecursionError:
+            raise too_deep("The request's body") from None
+        except ValueError:
             raise bad_input("The request's body is not JSON that can be read.") from None
 
     def body(self, model: type[M]) -> M:
