@@ -7,7 +7,7 @@ COPIED := pyproject.toml site/colloq_gpu.pth $(shell find jupyter_ext/etc jupyte
 
 CATALOGUE := -D colloq_gpu -d site/_colloq_gpu_guard/locale
 
-.PHONY: demo test test-frameworks quick lint translations screenshots bench
+.PHONY: demo test test-frameworks quick lint translations screenshots bench soak
 
 demo: $(VENV)/.runs
 	$(BIN)/colloq-gpu demo
@@ -42,6 +42,10 @@ screenshots: $(VENV)/.tests
 
 bench: $(VENV)/.tests
 	$(BIN)/python -m benchmarks
+
+SEEDS ?= 1 2 3 4 5
+soak: $(VENV)/.tests
+	$(BIN)/python -m tests.soak $(SEEDS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -75,6 +75,5 @@ def main() -> None:
         print(queue)
         works = ("submitting", "the queue page", "a first listing")
         for work, less, more in zip(works, small, large, strict=True):
-            print(
-                f"  {work:<18}{less * 1000:>11.0f} ms{more * 1000:>17.0f} ms{more / less:>7.1f} times"
-            )
+            times = f"{less * 1000:>11.0f} ms{more * 1000:>17.0f} ms"
+            print(f"  {work:<18}{times}{more / less:>7.1f} times")

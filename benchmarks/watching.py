@@ -70,7 +70,7 @@ def main() -> None:
         )
 
         write_notebook(home / "a.ipynb", [_HOLD])
-        jobs = client.submit([home / "a.ipynb"] * _WATCHED)
+        jobs = client.submit(*[home / "a.ipynb"] * _WATCHED)
         while not all(job["used_mib"] for job in client.jobs(jobs)):
             time.sleep(0.5)
         watchers = _ours(client)

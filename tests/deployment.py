@@ -147,6 +147,10 @@ class Deployment:
     def job(self, job):
         return self.json("jobs", job["id"])[0]
 
+    def once(self, job, **wanted):
+        """Its record, once that has these values."""
+        return until(lambda: (now := self.job(job)).items() >= wanted.items() and now)
+
     def wait(self, *jobs):
         return self.json("wait", *(job["id"] for job in jobs), status=None)
 

@@ -271,6 +271,17 @@ class Kube:
         path = r"--output=jsonpath={.data.config\.toml}"
         return self.kubectl("get", "configmap", RELEASE, path).stdout
 
+    def connect(self, gpu, uid=UID, **values):
+        """Put `gpu`'s home on the volume, with the settings that the chart makes of `values`."""
+        self.upgrade({"uid": uid, "gpu": {"competitions": values}})
+        gpu.home = self.volume / "home"
+        gpu.home.mkdir()
+        gpu.home.chmod(0o755)
+        gpu.environment["COLLOQ_GPU_HOME"] = str(gpu.home)
+        del gpu.environment["COLLOQ_GPU_SIMULATE"]
+        here = f'volume_path = "{self.volume}"\nkubeconfig = "{self.kubeconfig}"'
+        gpu.configure(self.config().replace('volume_path = "/data"', here))
+
     def pods(self):
         return [pod.to_dict() for pod in self.admin.list(Pod)]
 

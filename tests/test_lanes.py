@@ -10,7 +10,9 @@ from colloq_gpu.formats import settings
 
 from . import needs
 
-POOL = '[pools.hpc]\nbackend = "slurm"\npartition = "cpu"\naccount = "base"\nqos = "class"\nnice = 5'
+POOL = (
+    '[pools.hpc]\nbackend = "slurm"\npartition = "cpu"\naccount = "base"\nqos = "class"\nnice = 5'
+)
 LANE = {"partition": "large", "account": "grant", "gpu_type": "a100", "extra": ["--comment=a b"]}
 ENDING = ["--job-name=colloq-gpu-job", "--chdir=/", "--output=/dev/null", "--parsable"]
 # sbatch takes each of these for a flag that we set, or one that multiplies what a job holds.

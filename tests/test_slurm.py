@@ -60,10 +60,6 @@ def placement(slurm, job):
     return known["Partition"], known["Account"], known.get("TresPerNode", "").removeprefix("gres:")
 
 
-def once(gpu, job, **wanted):
-    return until(lambda: (now := gpu.job(job)).items() >= wanted.items() and now)
-
-
 def test_a_notebook_runs_in_each_lane_and_on_the_cpu(gpu, hpc):
     gpu.notebook(SEES)
     # The service is started with these, and the job is sent with them.
@@ -98,7 +94,7 @@ def test_a_sweep_and_its_follow_up_go_where_the_lane_points_then(gpu, hpc):
     points = gpu.json("submit", "--target", "lab/plain", "--sweep", "n=1,2", "--", *command)
     follow_up = gpu.submit("--after", points[0]["sweep"], "--", "true")
     failed = gpu.run("--target", "lab/plain", "--", "test", "-e", "gate", status=1)
-    points = [once(gpu, point, state="running") for point in points]
+    points = [gpu.once(point, state="running") for point in points]
 
     gpu.kill_service()
     moved = {"lab/plain": {"partition": "fleet", "account": "new", "gpu_type": "a100"}}
@@ -117,7 +113,7 @@ def test_a_sweep_and_its_follow_up_go_where_the_lane_points_then(gpu, hpc):
 
 def test_a_job_waits_with_slurms_reason_and_estimate_and_can_be_cancelled(gpu, hpc):
     gpu.notebook("print('so far')", "import time; time.sleep(600)")
-    first = once(gpu, gpu.submit("a.ipynb", "--target", "lab/typed", "--time", "1h"), cell=2)
+    first = gpu.once(gpu.submit("a.ipynb", "--target", "lab/typed", "--time", "1h"), cell=2)
     second = gpu.hold("--target", "lab/typed", "--time", "1h")
     second = until(
         lambda: (now := gpu.job(second))["eta"] and "Resources" in now["message"] and now
@@ -146,7 +142,7 @@ def test_what_can_never_start_says_so(gpu, hpc):
 
 def test_each_of_slurms_endings_has_its_own_reason(gpu, hpc):
     def running(*flags):
-        return once(gpu, gpu.hold(*flags), state="running")
+        return gpu.once(gpu.hold(*flags), state="running")
 
     cancelled, late, bumped = running("--cpu"), running("--cpu"), running("--target", "lab/typed")
     hpc.call("scancel", cancelled["cluster_job"])
@@ -166,11 +162,11 @@ def test_each_of_slurms_endings_has_its_own_reason(gpu, hpc):
 
 
 def test_a_silent_controller_ends_nothing_and_no_job_is_sent_twice(gpu, hpc):
-    running = once(gpu, gpu.hold("--cpu"), state="running")
+    running = gpu.once(gpu.hold("--cpu"), state="running")
     before = set(hpc.names())
     hpc.freeze(True)
     sent = gpu.submit("--cpu", "--", "sh", "-c", "echo once >>ran")
-    assert once(gpu, sent, reason="cluster_silent")["state"] == "queued"
+    assert gpu.once(sent, reason="cluster_silent")["state"] == "queued"
     assert gpu.job(running)["state"] == "running"
     gpu.kill_service()
     gpu.job(sent)
@@ -209,7 +205,7 @@ def test_a_job_whose_runner_dies_is_stopped(gpu, hpc, victim):
     job = gpu.submit("--cpu", "--", "sh", "-c", "setsid sleep 600 & echo $! $PPID >pids; wait")
     stray, runner = map(int, gpu.read("pids").split())
     node = int(Path(f"/proc/{runner}/stat").read_text().rpartition(")")[2].split()[1])
-    once(gpu, job, state="running")
+    gpu.once(job, state="running")
     os.kill(runner if victim == "runner" else node, signal.SIGKILL)
     assert gpu.wait(job)[0]["reason"] == "runner_died"
     until(lambda: not is_alive(stray))
@@ -240,7 +236,7 @@ def test_a_submission_runs_in_its_lane_inside_the_sandbox(gpu, slurm, cards_on_t
 def test_ceilings_hold_whatever_the_lane(gpu, slurm):
     configure(gpu, 'card_memory = "24G"', 'ceilings.user = "24G"')
     first, second = gpu.hold("--target", "lab/shards"), gpu.hold("--target", "lab/plain")
-    once(gpu, first, state="running")
+    gpu.once(first, state="running")
     assert (gpu.job(second)["reason"], gpu.job(second)["cluster_job"]) == ("user_ceiling", None)
     gpu.open()
     assert [job["state"] for job in gpu.wait(first, second)] == ["succeeded"] * 2
