@@ -30,14 +30,13 @@ def test_chromium_reaches_lab_through_slurm_and_no_request_moves_a_server(
     gpu.serve()
     hub.start(f"""
         import batchspawner
-        c.JupyterHub.spawner_class = "slurm"
+        c.JupyterHub.spawner_class = "batchspawner.SlurmSpawner"
         c.JupyterHub.load_groups = {{"vision": {{"users": ["{member}"]}}}}
         c.Spawner.env_keep = ["PATH", "SLURM_CONF"]
         c.SlurmSpawner.exec_prefix = "setpriv --reuid={{username}} --regid=nogroup --clear-groups"
         c.SlurmSpawner.req_srun = ""
         c.SlurmSpawner.req_homedir = "{gpu.work}"
         c.SlurmSpawner.req_prologue = "export HOME={gpu.work}/$USER SHELL=/bin/sh; cd"
-        c.SlurmSpawner.state_gethost = lambda spawner: "127.0.0.1"
         batchspawner.SlurmSpawner.state_gethost = lambda spawner: "127.0.0.1"
     """)
 
