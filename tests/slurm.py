@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from . import needs
+from .cage import APART
 from .deployment import until
 from .hubs import free_ports
 
@@ -82,9 +83,11 @@ class Slurm:
         return self
 
     def _start(self, *argv):
+        """Apart, since Slurm finds whom to kill by walking /proc as root. `sh` reaps orphans."""
+        apart = [*APART, "sh", "-c", '"$@"; exit', "-", *argv]
         with open(self.folder / f"{argv[0]}.log", "ab") as log:
             self.daemons[argv[0]] = subprocess.Popen(
-                argv, env=self.environment, stdout=log, stderr=log, start_new_session=True
+                apart, env=self.environment, stdout=log, stderr=log, start_new_session=True
             )
 
     def is_idle(self):
@@ -104,18 +107,20 @@ class Slurm:
         return self.call("squeue", "-h", "-t", "all", "-o", "%j").split()
 
     def freeze(self, frozen):
-        self.daemons["slurmctld"].send_signal(signal.SIGSTOP if frozen else signal.SIGCONT)
+        os.killpg(self.daemons["slurmctld"].pid, signal.SIGSTOP if frozen else signal.SIGCONT)
 
     def clear(self):
         self.freeze(False)
-        while jobs := self.call("squeue", "-h", "-o", "%i").split():
-            self.call("scancel", "--full", "--signal=KILL", *jobs, check=False)
+        if jobs := self._unfinished():
             self.call("scancel", *jobs, check=False)
+            until(lambda: not self._unfinished())
+
+    def _unfinished(self):
+        return self.call("squeue", "-h", "-o", "%i").split()
 
     def __exit__(self, *_):
-        self.clear()
         for daemon in reversed(self.daemons.values()):
-            daemon.terminate()
+            daemon.kill()
             daemon.wait()
 
 

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from colloq_gpu.system.files import is_locked
+
 from . import needs, standin
 from .contests import answering, open_competition
 from .deployment import is_alive, text_of, until
@@ -200,15 +202,18 @@ def test_a_shard_is_capped_and_watched_on_the_node(gpu, slurm, cards_on_the_node
     assert larger["slice_mib"] in (24564, 15360)
 
 
-@pytest.mark.parametrize("victim", ["runner", "node"])
-def test_a_job_whose_runner_dies_is_stopped(gpu, hpc, victim):
-    job = gpu.submit("--cpu", "--", "sh", "-c", "setsid sleep 600 & echo $! $PPID >pids; wait")
-    stray, runner = map(int, gpu.read("pids").split())
-    node = int(Path(f"/proc/{runner}/stat").read_text().rpartition(")")[2].split()[1])
+@pytest.mark.parametrize("victim", ["$PPID", "$(cut -d' ' -f4 /proc/$PPID/stat)"])
+def test_a_job_whose_runner_or_its_parent_dies_is_stopped(gpu, hpc, victim):
+    # Its pids mean nothing out here, so the job does the killing and a lock shows what is left.
+    stray = "setsid flock held sh -c 'echo up >up; sleep 600'"
+    script = f"{stray} & {gpu.waiting_for()[2]}; kill -KILL {victim}; wait"
+    job = gpu.submit("--cpu", "--", "sh", "-c", script)
+    gpu.read("up")
     gpu.once(job, state="running")
-    os.kill(runner if victim == "runner" else node, signal.SIGKILL)
+    assert is_locked(gpu.work / "held")
+    gpu.open()
     assert gpu.wait(job)[0]["reason"] == "runner_died"
-    until(lambda: not is_alive(stray))
+    until(lambda: not is_locked(gpu.work / "held"))
 
 
 def test_a_job_runs_as_its_sender_and_cannot_make_the_service_read_for_it(gpu, hpc):
