@@ -32,7 +32,7 @@ lint: $(VENV)/.tests
 
 # Adds the code's new messages to the catalogue. Translate them, and run it again.
 translations: $(VENV)/.tests
-	$(BIN)/pybabel extract -F babel.cfg --ignore-dirs='.*' --no-location --sort-output \
+	$(BIN)/pybabel -q extract -F babel.cfg --ignore-dirs='.*' --no-location --sort-output \
 		-o $(VENV)/messages.pot colloq_gpu site jupyter_ext
 	$(BIN)/pybabel update -i $(VENV)/messages.pot $(CATALOGUE) --no-wrap --ignore-obsolete -N
 	$(BIN)/pybabel compile $(CATALOGUE)

@@ -4,6 +4,7 @@ import json
 import os
 import pwd
 import signal
+import socket
 import subprocess
 import sys
 import textwrap
@@ -19,6 +20,14 @@ from colloq_gpu.system.processes import Process
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
 ENDED = ("succeeded", "failed", "cancelled")
+
+
+def free_ports(count):
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [each.getsockname()[1] for each in sockets]
+    for each in sockets:
+        each.close()
+    return ports
 
 
 def until(condition, seconds=120):

@@ -3,7 +3,6 @@
 import json
 import secrets
 import shutil
-import socket
 import subprocess
 import textwrap
 import uuid
@@ -14,7 +13,7 @@ import websocket
 from playwright.sync_api import expect, sync_playwright
 
 from . import needs
-from .deployment import BIN, until
+from .deployment import BIN, free_ports, until
 
 PATIENCE_MS = 90_000
 CONFIG = """
@@ -42,14 +41,6 @@ c.Spawner.args = [
 from colloq_gpu_jupyter.hub import configure
 configure(c)
 """
-
-
-def free_ports(count):
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [each.getsockname()[1] for each in sockets]
-    for each in sockets:
-        each.close()
-    return ports
 
 
 def http_session(token):

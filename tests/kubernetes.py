@@ -17,7 +17,7 @@ from lightkube.resources.core_v1 import ServiceAccount as Account
 from lightkube.resources.node_v1 import RuntimeClass
 
 from . import needs
-from .deployment import ROOT, until
+from .deployment import ROOT, free_ports, until
 from .kubernetes_node import UID, Node
 
 CHART = ROOT / "deploy" / "helm"
@@ -47,12 +47,6 @@ def _run(*command, status=0, input=None, **variables):
     return done
 
 
-def _free_ports(count):
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in held]
-
-
 class ControlPlane:
     def __init__(self, folder):
         self.folder = folder
@@ -62,7 +56,7 @@ class ControlPlane:
         self._children = {}
 
     def start(self):
-        self.port, *ports = _free_ports(3)
+        self.port, *ports = free_ports(3)
         etcd, peer = (f"http://127.0.0.1:{port}" for port in ports)
         key = self.folder / "accounts.key"
         (self.folder / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")

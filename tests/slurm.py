@@ -10,8 +10,7 @@ import pytest
 
 from . import needs
 from .cage import APART
-from .deployment import until
-from .hubs import free_ports
+from .deployment import free_ports, until
 
 SETTINGS = """
 ClusterName=tests
@@ -41,7 +40,7 @@ PreemptMode=CANCEL
 GresTypes=gpu,shard
 NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 CPUs=64 RealMemory=64000 Gres={gres}
 PartitionName=cpu Nodes=n1 Default=YES MaxTime=120
-PartitionName=fleet Nodes=n1 MaxTime=120
+PartitionName=fleet Nodes=n1 MaxTime=300
 PartitionName=research Nodes=n1 MaxTime=1440
 PartitionName=urgent Nodes=n1 PriorityTier=2
 """

@@ -10,9 +10,9 @@ import pytest
 from colloq_gpu import Refusal
 
 from . import needs
-from .deployment import BIN, text_of, until
+from .deployment import BIN, free_ports, text_of, until
 from .engines import IMAGE
-from .hubs import Kernel, answers, free_ports, http_session
+from .hubs import Kernel, answers, http_session
 from .standin import Card
 
 HOLD = "from _colloq_gpu_guard.hold import hold; import time; hold({})"

@@ -8,8 +8,8 @@ import sys
 from playwright.sync_api import expect
 
 from . import needs
-from .deployment import BIN, until
-from .hubs import free_ports, run_cell, start_lab
+from .deployment import BIN, free_ports, until
+from .hubs import run_cell, start_lab
 from .kubernetes_node import GPU, UID
 
 LANES = {"lab/vision": {"partition": "research", "account": "grant", "slice": "6G"}}
@@ -35,7 +35,7 @@ def test_chromium_reaches_lab_through_slurm_and_no_request_moves_a_server(
         c.Spawner.env_keep = ["PATH", "SLURM_CONF"]
         c.SlurmSpawner.exec_prefix = "setpriv --reuid={{username}} --regid=nogroup --clear-groups"
         c.SlurmSpawner.req_srun = ""
-        c.SlurmSpawner.req_homedir = "{gpu.work}"
+        c.SlurmSpawner.req_options = "--chdir=/ --output={gpu.work}/%u/log"
         c.SlurmSpawner.req_prologue = "export HOME={gpu.work}/$USER SHELL=/bin/sh; cd"
         batchspawner.SlurmSpawner.state_gethost = lambda spawner: "127.0.0.1"
     """)

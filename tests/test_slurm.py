@@ -1,10 +1,7 @@
 """Jobs on a real Slurm. Partition, account and gres are read back from Slurm itself."""
 
 import json
-import os
 import shlex
-import signal
-from pathlib import Path
 
 import pytest
 
@@ -12,7 +9,7 @@ from colloq_gpu.system.files import is_locked
 
 from . import needs, standin
 from .contests import answering, open_competition
-from .deployment import is_alive, text_of, until
+from .deployment import text_of, until
 
 LANES = {
     "lab/typed": {
@@ -135,7 +132,7 @@ def test_a_job_waits_with_slurms_reason_and_estimate_and_can_be_cancelled(gpu, h
 
 
 def test_what_can_never_start_says_so(gpu, hpc):
-    too_long, no_such = gpu.wait(gpu.hold("--time", "3h"), gpu.hold("--gpus", "4"))
+    too_long, no_such = gpu.wait(gpu.hold("--time", "6h"), gpu.hold("--gpus", "4"))
     assert too_long["reason"] == no_such["reason"] == "cannot_start"
     assert "PartitionTimeLimit" in too_long["message"]
     assert hpc.show(too_long["cluster_job"])["JobState"] == "CANCELLED"
@@ -146,13 +143,15 @@ def test_each_of_slurms_endings_has_its_own_reason(gpu, hpc):
     def running(*flags):
         return gpu.once(gpu.hold(*flags), state="running")
 
-    cancelled, late, bumped = running("--cpu"), running("--cpu"), running("--target", "lab/typed")
+    gpu.notebook("print('so far')", "import time; time.sleep(600)")
+    cancelled = gpu.once(gpu.submit("a.ipynb", "--cpu"), cell=2)
+    late, bumped = running("--cpu"), running("--target", "lab/typed")
     hpc.call("scancel", cancelled["cluster_job"])
     hpc.call("scontrol", "update", f"job={late['cluster_job']}", "EndTime=now+1")
     hpc.call("sbatch", "-p", "urgent", "--gres=gpu:t4:1", "-o", "/dev/null", "--wrap=true")
     ended = gpu.wait(cancelled, late, bumped)
     assert [job["reason"] for job in ended] == ["cancelled", "timed_out", "preempted"]
-    assert "in Slurm" in ended[0]["message"]
+    assert "in Slurm" in ended[0]["message"] and "so far" in text_of(ended[0])
 
     lost = running("--cpu")
     hpc.call("scontrol", "update", "node=n1", "state=down", "reason=test")

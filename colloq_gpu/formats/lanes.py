@@ -19,7 +19,7 @@ HARMLESS = (
 )
 _FORBIDDEN = (
     # We set these.
-    *("account", "partition", "gres", "time", "time-min", "qos", "nice", "priority", "array"),
+    *("account", "partition", "time", "time-min", "qos", "nice", "priority", "array"),
     *("dependency", "begin", "job-name", "output", "error", "input", "wrap", "parsable", "chdir"),
     *("requeue", "no-requeue", "export", "export-file", "get-user-env"),
     # These multiply what a job holds.
@@ -30,7 +30,7 @@ _FORBIDDEN = (
     *("uid", "gid", "clusters", "container", "wait", "test-only", "hold", "quiet", "external"),
     *("help", "usage", "version"),
 )
-_FORBIDDEN_STEMS = ("gpus", "cpus", "mem", "ntasks", "tres-per-")
+_FORBIDDEN_STEMS = ("gres", "gpus", "cpus", "mem", "ntasks", "tres-per-")
 _MOST_LANES = 1000
 
 

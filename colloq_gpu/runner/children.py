@@ -133,8 +133,9 @@ def _be_a_fork(work: Callable[[], None], stdin: int, stdout: int, keeping: int |
     try:
         gc.freeze()  # a file of the parent's, if it were collected, would close a number in new use
         signal.set_wakeup_fd(-1)
-        for number in (signal.SIGCHLD, *_STOPS):
-            signal.signal(number, signal.SIG_DFL)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        for number in _STOPS:  # Slurm signals all of a job, and the fork must stay to save
+            signal.signal(number, signal.SIG_IGN)
         os.setsid()
         os.dup2(stdin, 0)
         os.dup2(stdout, 1)

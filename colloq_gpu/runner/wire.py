@@ -9,15 +9,21 @@ import math
 import os
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import zmq
 
+from ..formats.text import MOST_DEPTH, is_too_deep
+
 _DELIMITER = b"<IDS|MSG>"
 _PORTS = {"shell": 1, "iopub": 2, "stdin": 3, "control": 4, "hb": 5}
 _RETRY_MS = 5
 _BACKLOG = 50_000
+_TOO_DEEP = (
+    f"[colloq-gpu: an output is left out: it is nested too deeply, past {MOST_DEPTH} levels]\n"
+)
 
 
 class Message(NamedTuple):
@@ -100,5 +106,14 @@ class Wire:
         signature, *parts = frames[frames.index(_DELIMITER) + 1 :]
         if not hmac.compare_digest(signature, self._sign(parts[:4])):
             raise ValueError("A message has the wrong signature.")
-        header, parent, _, content = (json.loads(p.decode(errors="replace")) for p in parts[:4])
-        return Message(header, parent, content, parts[4:])
+        header, parent = map(_load, parts[:2])
+        with suppress(RecursionError):
+            content = _load(parts[3])
+            if parts[3].count(b"[") + parts[3].count(b"{") < MOST_DEPTH or not is_too_deep(content):
+                return Message(header, parent, content, parts[4:])
+        note = {"name": "stderr", "text": _TOO_DEEP}
+        return Message(header | {"msg_type": "stream"}, parent, note, [])
+
+
+def _load(part: bytes) -> Any:
+    return json.loads(part.decode(errors="replace"))

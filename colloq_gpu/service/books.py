@@ -197,13 +197,14 @@ class Books:
 
     def attempt_for(self, grant: Grant, number: int = 1) -> Attempt:
         sliced = [share.mib for share in grant.shares if not share.whole]
+        pool = self.ledger.pools.get(grant.pool)  # a rehearsal has none
         return Attempt(
             number,
             grant,
             tuple(self.ledger.cards[share.card] for share in grant.shares),
             mark=secrets.token_hex(24),
             cap_mib=cap_mib(sliced[0], self._context_mib) if sliced else None,
-            remote=None if self.ledger.pools[grant.pool].backend is Backend.LOCAL else Remote(None),
+            remote=Remote(None) if pool and pool.backend is not Backend.LOCAL else None,
         )
 
 

@@ -122,11 +122,11 @@ class Faults:
         self._kill("part of a job", lot, lambda: Tree().below(r.pid for r in self._live_runners()))
 
     def _kill_kernel(self, lot):
-        self._kill("kernel", lot, lambda: _running("ipykernel_launcher"))
+        self._kill("kernel", lot, lambda: _running("/kernel.py"))
 
     def _kill_sampler(self, lot):
         self._kill("sampler", lot, lambda: _running("colloq_gpu.gpu.sampler"))
 
 
-def _running(module):
-    return [process for process in Tree().all if f" -m {module}" in command_line(process)]
+def _running(program):
+    return [process for process in Tree().all if program in command_line(process)]
