@@ -22,6 +22,7 @@ from hypothesis import strategies as st
 from colloq_gpu import Refusal
 from colloq_gpu.competitions import archives, cells, foresight, scoring, tables
 from colloq_gpu.core.cards import Host, Pool
+from colloq_gpu.core.ledger import Ledger, Policy
 from colloq_gpu.formats import (
     competition,
     jobfile,
@@ -214,11 +215,11 @@ SETTINGS = {
     "pools": {"p": {"cards": "0", "memory": "8G"}},
     "people": {"a": {"account": "b"}},
 }
-POOLS = [Pool("local", Host("here"), 1)]
+LEDGER = Ledger({"local": Pool("local", Host("here"), 1)}, {}, Policy())
 
 
 def drafted(body):
-    for draft in Drafter(order.parse(body), "ann", config.Settings(), POOLS).drafts():
+    for draft in Drafter(order.parse(body), "ann", config.Settings(), LEDGER, None).drafts():
         # What the store and the runner will do with it.
         for shown in (draft.name, draft.stem, draft.likeness):
             shown.encode()

@@ -56,8 +56,11 @@ def ledgers(draw):
         for pool in pools
         for index in range(draw(st.integers(1, 2)))
     ]
-    ceilings = draw(st.sampled_from([{}, {"*": 30_000}]))
-    policy = Policy(draw(st.booleans()), ceilings, draw(st.sampled_from([{}, {"*": 25_000}])))
+    policy = Policy(
+        pack=draw(st.booleans()),
+        user_ceilings=draw(st.sampled_from([{}, {"*": 30_000}])),
+        target_ceilings=draw(st.sampled_from([{}, {"*": 25_000}])),
+    )
     return Ledger(pools, {card.uuid: card for card in cards}, policy)
 
 

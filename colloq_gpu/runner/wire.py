@@ -21,9 +21,7 @@ _DELIMITER = b"<IDS|MSG>"
 _PORTS = {"shell": 1, "iopub": 2, "stdin": 3, "control": 4, "hb": 5}
 _RETRY_MS = 5
 _BACKLOG = 50_000
-_TOO_DEEP = (
-    f"[colloq-gpu: an output is left out: it is nested too deeply, past {MOST_DEPTH} levels]\n"
-)
+_TOO_DEEP = f"[colloq-gpu: an output is left out: nested too deeply, past {MOST_DEPTH} levels]\n"
 
 
 class Message(NamedTuple):
