@@ -1,5 +1,7 @@
 """Bursts of notebooks, and a lone one: ours beside papermill under `xargs -P` and under Slurm."""
 
+import os
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -52,6 +54,10 @@ def _against_peers(burst: Burst, most: float) -> None:
     _heading(burst)
     ours = _row(burst, "colloq-gpu run", bursts.as_jobs)
     theirs = _row(burst, _XARGS, bursts.under_xargs)
+    if shutil.which("slurmd") and not os.geteuid():
+        _row(burst, "Slurm shards and papermill", bursts.under_slurm)
+    else:
+        print("  Slurm is skipped: it needs root, slurmctld, slurmd and munge")
     _verdict("ours to the floor", ours.total_s / burst.floor_s, most)
     _verdict("our gap to papermill's", ours.gap_s / theirs.gap_s, 1 / 15)
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 import time
@@ -11,6 +12,8 @@ from math import ceil
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
+
+from tests.slurm import Slurm
 
 from .common import service
 
@@ -115,6 +118,23 @@ def under_xargs(burst: Burst, folder: Path) -> Outcome:
     names = "\n".join(burst.write(folder))
     (folder / "executed").mkdir()
     total_s = timed(["xargs", f"-P{burst.slices}", "-I{}", *papermill("{}")], folder, names)
+    return _outcome(burst, total_s, folder.glob("executed/*"))
+
+
+def under_slurm(burst: Burst, folder: Path) -> Outcome:
+    """One shard each, on the tests' Slurm, which is set to schedule without delay."""
+    names = burst.write(folder)
+    (folder / "executed").mkdir()
+    folder.chmod(0o755)
+    cards = ("a100",) * CARDS
+    with Slurm(folder / "slurm", cards, burst.runs_per_card) as slurm:  # type: ignore[no-untyped-call]
+        began = time.perf_counter()
+        for name in names:
+            sbatch = ["sbatch", "--gres=shard:1", f"--wrap={shlex.join(papermill(name))}"]
+            timed(sbatch, folder, SLURM_CONF=slurm.environment["SLURM_CONF"])
+        while slurm.unfinished():
+            time.sleep(0.25)
+        total_s = time.perf_counter() - began
     return _outcome(burst, total_s, folder.glob("executed/*"))
 
 

@@ -110,11 +110,11 @@ class Slurm:
 
     def clear(self):
         self.freeze(False)
-        if jobs := self._unfinished():
+        if jobs := self.unfinished():
             self.call("scancel", *jobs, check=False)
-            until(lambda: not self._unfinished())
+            until(lambda: not self.unfinished())
 
-    def _unfinished(self):
+    def unfinished(self):
         return self.call("squeue", "-h", "-o", "%i").split()
 
     def __exit__(self, *_):
