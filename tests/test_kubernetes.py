@@ -234,3 +234,14 @@ def test_a_service_that_is_not_root_serves_people_with_no_account(gpu, kube):
     manifest = gpu.json("submit", "--dry-run", "a.ipynb", **ann)["manifest"]
     assert manifest["spec"]["securityContext"]["runAsUser"] == nobody.pw_uid
     kube.kubectl("create", "-f-", "--dry-run=server", input=manifest)
+
+
+def test_a_pod_that_fits_no_node_gives_its_slot_to_one_that_does(gpu, kube):
+    kube.connect(gpu)
+    huge = gpu.submit(gpu.job_file("true", {"cpus": 900}))
+    gpu.once(huge, reason="gpu_deferred")
+
+    assert gpu.run("--", "true")["state"] == "succeeded"
+    assert (gpu.job(huge)["state"], gpu.job(huge)["attempts"]) == ("queued", 0)
+    gpu.json("cancel", huge["id"])
+    leaves_nothing(gpu, kube)

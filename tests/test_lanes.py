@@ -26,7 +26,7 @@ FORBIDDEN = """
     --cluster=other -Mother --export=ALL,CUDA_VISIBLE_DEVICES=0 --export=NONE --ar=0-9 -a0-9
     --array=0-9 --acco=other --account=other --uid=nobody --nice=-100 --qos=high --wrap=id
     :|--partition=research --dependency=singleton --begin=now --job-name=x --output=x --error=x
-    --parsable --chdir=/ --PARTITION=research
+    --core-spec=1 --parsable --chdir=/ --PARTITION=research
 """.split()  # noqa: SIM905
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -197,6 +198,9 @@ def test_a_shard_is_capped_and_watched_on_the_node(gpu, slurm, cards_on_the_node
     assert "6144 MiB" in text_of(greedy)
     assert typed["state"] == "succeeded", typed
     assert gpu.command("logs", typed["id"]).stdout.strip() == cards_on_the_node.cards[2].uuid
+    gpu.notebook("import torch; torch.empty(1 << 50, dtype=torch.uint8, device='cuda')")
+    refused = gpu.run("a.ipynb", "--target", "lab/shards", status=1)
+    assert refused["reason"] == "gpu_out_of_memory" and "6144 MiB" in refused["message"]
     assert placement(slurm, larger)[2] == "gpu:1" and larger["whole_card_for_a_slice"]
     assert larger["slice_mib"] in (24564, 15360)
 
@@ -244,3 +248,36 @@ def test_ceilings_hold_whatever_the_lane(gpu, slurm):
     assert (gpu.job(second)["reason"], gpu.job(second)["cluster_job"]) == ("user_ceiling", None)
     gpu.open()
     assert [job["state"] for job in gpu.wait(first, second)] == ["succeeded"] * 2
+
+
+def test_what_must_start_in_time_is_taken_back_from_slurms_queue(gpu, hpc):
+    gpu.once(gpu.hold("--target", "lab/typed"), state="running")
+    soon = (datetime.now(UTC) + timedelta(seconds=10)).isoformat()
+    sent = [
+        gpu.submit(gpu.job_file("true", {}, scheduling), "--target", "lab/typed")
+        for scheduling in ({"notAfter": soon}, {"interactive": True})
+    ]
+    ended = gpu.wait(*sent)
+    assert [job["reason"] for job in ended] == ["expired", "no_room_now"]
+    assert {hpc.show(job["cluster_job"])["JobState"] for job in ended} == {"CANCELLED"}
+
+
+def test_the_node_keeps_the_limit_of_a_job_that_freezes_its_runner(gpu, hpc):
+    late = "kill -STOP $PPID; sleep 25; kill -CONT $PPID"
+    job = gpu.run("--cpu", "--time", "1s", "--", "sh", "-c", late, status=1)
+    assert job["reason"] == "timed_out"
+
+
+def test_the_admins_shared_folder_keeps_its_mode_and_a_removed_pool_gives_up_its_jobs(
+    gpu, slurm, folder
+):
+    (scratch := folder / "scratch").mkdir()
+    scratch.chmod(0o1777)
+    configure(gpu, f'shared = "{scratch}"')
+    job = gpu.once(gpu.hold("--cpu"), state="running")
+    assert scratch.stat().st_mode & 0o7777 == 0o1777
+
+    gpu.kill_service()
+    gpu.configure((gpu.home / "config.toml").read_text().replace("pools.hpc", "pools.renamed"))
+    (job,) = gpu.wait(job)
+    assert job["state"] == "cancelled" and "pool hpc is no longer" in job["message"]

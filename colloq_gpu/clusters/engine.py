@@ -1,12 +1,14 @@
 """What the service needs of a cluster."""
 
+import asyncio
 from collections.abc import Callable, Collection
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from ..core.claims import Need, Terms
-from ..core.reasons import Reason
+from ..core.reasons import End, Reason, because
+from ..runner.verdicts import one_line
 from ..store.entries import Remote, Work
 
 
@@ -43,6 +45,30 @@ class Declined(Exception):
 
     def __init__(self, reason: Reason) -> None:
         self.reason = reason
+
+
+def deferral(*, gpu: bool, error: str) -> Reason:
+    return because(End.GPU_DEFERRED if gpu else End.DEFERRED, error=one_line(error))
+
+
+class Lookout:
+    """An engine's view of its cluster. All who ask for a fresh one share the next query."""
+
+    def __init__(self) -> None:
+        self.seen: dict[str, Sighting] | None = None
+        self.trouble = ""
+        self._hurry = asyncio.Event()
+        self._next_look = asyncio.Event()
+
+    async def look(self) -> None:
+        self._hurry.set()
+        await self._next_look.wait()
+
+    def _begin_a_look(self) -> asyncio.Event:
+        """Returns what to set once `seen` is fresh."""
+        self._hurry.clear()
+        looked, self._next_look = self._next_look, asyncio.Event()
+        return looked
 
 
 class Engine(Protocol):

@@ -44,6 +44,7 @@ class Order:
     mark: str
     slice_mib: int | None
     cap_mib: int | None
+    hidden: list[str]  # folders that a sandbox must not see, wherever they lie
     in_a_pod: bool = False  # which is the job's container, or its sandbox
     keep: str | None = None  # the file that such a sandbox is run for
 
@@ -71,7 +72,8 @@ class Exchange:
 
     def prepare(self, order: Order, files: dict[str, bytes], owner: tuple[int, int]) -> None:
         self.remove()
-        make_folder(self.path.parent, 0o711)
+        if not self.path.parent.is_dir():  # the admin's own, such as /scratch, keeps its mode
+            make_folder(self.path.parent, 0o711)
         make_folder(self.path, 0o700)
         for name, content in (files | {_ORDER: order.dumps()}).items():
             write_atomically(self.path / name, content, durable=True)
@@ -83,7 +85,7 @@ class Exchange:
         """None unless it is a plain file of the folder's owner."""
         with suppress(OSError):
             flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-            with open(os.open(self.path / name, flags), "rb") as file:
+            with open(self.path / name, "rb", opener=lambda path, _: os.open(path, flags)) as file:
                 info = os.fstat(file.fileno())
                 if stat.S_ISREG(info.st_mode) and info.st_uid == self.path.stat().st_uid:
                     file.seek(offset)

@@ -12,7 +12,7 @@ from ..formats.clusters import KubernetesPool
 from ..runner.verdicts import one_line
 from ..store.entries import Remote
 from . import pod_status, pods
-from .engine import Declined, Launch, NoAnswer, Sighting
+from .engine import Declined, Launch, Lookout, NoAnswer, Sighting, deferral
 
 _RELIST_S = 60  # a watch can go quiet without ending
 _RETRY_S = 1.0
@@ -24,20 +24,17 @@ class _Refused(NoAnswer):
         self.status = status
 
 
-class Kubernetes:
+class Kubernetes(Lookout):
     vanished: Reason = because(End.POD_DELETED)
     is_polled = False
 
     def __init__(self, pool: KubernetesPool, volume: Path, owner: str) -> None:
+        super().__init__()
         self._pool = pool
         self._volume = volume
         self._owner = owner
         self._client: Any = None
-        self._hurry = asyncio.Event()
-        self._next_look = asyncio.Event()
         self.start_s = pool.pull_time
-        self.seen: dict[str, Sighting] | None = None
-        self.trouble = ""
 
     def place(self, terms: Terms) -> Remote:
         return pods.place(self._pool, terms)
@@ -64,8 +61,7 @@ class Kubernetes:
 
     async def watch(self, wanted: Callable[[], Collection[str]]) -> None:
         while True:
-            self._hurry.clear()
-            looked, self._next_look = self._next_look, asyncio.Event()
+            looked = self._begin_a_look()
             try:
                 version = await self._list()
                 looked.set()
@@ -82,10 +78,6 @@ class Kubernetes:
             finally:
                 for task in tasks:
                     task.cancel()
-
-    async def look(self) -> None:
-        self._hurry.set()
-        await self._next_look.wait()
 
     def _sighting(self, pod: Any) -> Sighting:
         return pod_status.sighting(pod.to_dict(), self._pool.resource)
@@ -122,7 +114,7 @@ class Kubernetes:
             if error.status in (400, 422) or "violates PodSecurity" in said:
                 reason = because(End.CANNOT_START, case="manifest", error=one_line(said))
             else:
-                reason = pod_status.deferral(gpu=bool(launch.terms.need.cards), error=said)
+                reason = deferral(gpu=bool(launch.terms.need.cards), error=said)
             raise Declined(reason) from None
 
     async def remove(self, name: str, *, at_once: bool = False) -> None:

@@ -31,6 +31,7 @@ from .exchange import REPORT, TAKEN, Order
 
 _TICK_S = 0.1
 _REPORT_S = 0.5
+_OVERDUE_S = 5.0  # the runner keeps the time limit itself, unless the job has frozen it
 
 
 class Node:
@@ -80,8 +81,10 @@ class Node:
             await asyncio.wait([feeding])
 
     async def _see_to_its_end(self) -> Reason | None:
-        reported_at = 0.0
+        reported_at, began, limit_s = 0.0, time.monotonic(), self._order.claim.terms.limit_s
         while not (result := self._run.poll()):
+            if time.monotonic() - began > limit_s + _OVERDUE_S:
+                self._run.stop(because(End.TIMED_OUT, limit_s=limit_s))
             if time.monotonic() - reported_at >= _REPORT_S:
                 reported_at = time.monotonic()
                 with suppress(OSError):

@@ -59,9 +59,11 @@ def spec(order: Order, attempt: Attempt, folder: AttemptFolder) -> Spec:
             **{name: text for name, text in environment.items() if not name.startswith(_OF_SLURM)},
             **{name: text for name, text in os.environ.items() if name.startswith(_OF_SLURM)},
         }
-    # A sandbox hides the folder around the last of these, which here is the attempt's.
     places = inside.Places(_guard.SITE, str(folder.status), str(folder.path / "simulated"))
     built = specs.build(entry, attempt, environment, folder, places)
+    if built.sandbox:
+        hidden = [*order.hidden, *map(os.path.realpath, order.hidden)]
+        return replace(built, sandbox=replace(built.sandbox, hidden=hidden))
     if order.in_a_pod and attempt.cards and _VISIBLE not in os.environ:
         # It may be a MIG instance, which the card's own UUID does not name.
         unset = (_VISIBLE, "COLLOQ_GPU_CARDS")

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..core.reasons import End, Reason, Wait, because
 from ..runner.verdicts import last_line, one_line
-from .engine import Phase, Sighting
+from .engine import Phase, Sighting, deferral
 
 _PULL_FAILED = ("ErrImagePull", "ImagePullBackOff")
 _NO_IMAGE = ("InvalidImageName", "ErrImageNeverPull")
@@ -15,10 +15,6 @@ _PULL_MAY_PASS = re.compile(
 )
 _OWN_DISK = re.compile(r"Usage of EmptyDir volume.*exceeds the limit \"(\d+)(Mi|Gi)\"")
 _NOT_ADMITTED = re.compile(r"OutOf.*|UnexpectedAdmissionError|NodeAffinity|NodeShutdown")
-
-
-def deferral(*, gpu: bool, error: str) -> Reason:
-    return because(End.GPU_DEFERRED if gpu else End.DEFERRED, error=one_line(error))
 
 
 def sighting(pod: dict[str, Any], resource: str) -> Sighting:

@@ -6,12 +6,13 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from ..core.reasons import End, Reason, because
-from ..core.words import words
+from ..core.words import veiled, words
 from ..runner.verdicts import one_line
 
 MOST_REPORT_BYTES = 64 << 10
 
-Figure = Annotated[int, Field(ge=0, le=1 << 24)]
+# A notebook can ask torch for petabytes, and its report is still good.
+Figure = Annotated[int, Field(ge=0), AfterValidator(lambda figure: min(figure, 1 << 30))]
 Line = Annotated[str, AfterValidator(one_line)]
 # Only the service and the cluster can say any other.
 _OF_A_RUNNER = (
@@ -45,11 +46,16 @@ class Ending(BaseModel):
     def reason(self, **known: object) -> Reason:
         """`known` are the values that the service has itself."""
         values = self.model_dump(exclude={"code"}, exclude_none=True) | known
+        later = {}
+        if self.code is End.GPU_OUT_OF_MEMORY:  # the verdict says whose fault, and adds the slice
+            values.pop("case", None)
+            later = {"slice_mib": 0, "cap_mib": 0}
         if self.signal and self.signal not in signal.Signals.__members__:
             values["signal"] = "?"
         try:
-            words(reason := Reason(self.code, values), 0, str)
-        except KeyError:
+            for shown in (reason := Reason(self.code, values), veiled(reason)):
+                words(shown.adding(**later), 0, str)
+        except (KeyError, TypeError):
             return because(End.RUNNER_DIED)
         return reason if self.code in _OF_A_RUNNER else because(End.RUNNER_DIED)
 

@@ -18,7 +18,7 @@ from ..runner.verdicts import last_line, one_line
 from ..store.entries import Remote
 from ..system.accounts import Account
 from . import sbatch
-from .engine import Declined, Launch, NoAnswer, Phase, Sighting
+from .engine import Declined, Launch, Lookout, NoAnswer, Phase, Sighting, deferral
 
 _POLL_S = 5.0
 _LEAST_PAUSE_S = 0.5
@@ -63,18 +63,15 @@ def sighting(job: str, state: str, start: str, node: str, why: str) -> Sighting:
     return Sighting(Phase.WAITING, job, reason, eta=float(start) if start.isdecimal() else None)
 
 
-class Slurm:
+class Slurm(Lookout):
     vanished: Reason = because(End.RUNNER_DIED)  # it forgets a job five minutes after its end
     start_s = inf
     is_polled = True
 
     def __init__(self, settings: Settings, pool: SlurmPool) -> None:
+        super().__init__()
         self._settings = settings
         self._pool = pool
-        self._hurry = asyncio.Event()
-        self._next_look = asyncio.Event()
-        self.seen: dict[str, Sighting] | None = None
-        self.trouble = ""
 
     def place(self, terms: Terms) -> Remote:
         return sbatch.place(self._settings, self._pool, terms)
@@ -84,17 +81,12 @@ class Slurm:
 
     async def watch(self, wanted: Callable[[], Collection[str]]) -> None:
         while True:
-            self._hurry.clear()
-            looked, self._next_look = self._next_look, asyncio.Event()
+            looked = self._begin_a_look()
             await self._query(wanted())
             looked.set()
             await asyncio.sleep(_LEAST_PAUSE_S)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._hurry.wait(), _POLL_S)
-
-    async def look(self) -> None:
-        self._hurry.set()
-        await self._next_look.wait()
 
     async def _query(self, names: Collection[str]) -> None:
         argv = ["squeue", "--noheader", "--all", "--states=all", "--format=%j|%i|%T|%S|%N|%r"]
@@ -116,9 +108,12 @@ class Slurm:
             said = one_line(re.sub(r"sbatch: (error|fatal): ", "", error.stderr))
             if _SILENCE.search(said) or error.returncode < 0:
                 raise NoAnswer(said) from None
-            deferral = End.GPU_DEFERRED if launch.terms.need.cards else End.DEFERRED
-            code = deferral if _PASSING.search(said) else End.CANNOT_START
-            raise Declined(because(code, error=f"Slurm says: {said}.")) from None
+            error_text = f"Slurm says: {said}."
+            if _PASSING.search(said):
+                reason = deferral(gpu=bool(launch.terms.need.cards), error=error_text)
+            else:
+                reason = because(End.CANNOT_START, error=error_text)
+            raise Declined(reason) from None
 
     async def remove(self, name: str, *, at_once: bool = False) -> None:
         if (job := (self.seen or {}).get(name)) and job.phase is not Phase.ENDED:

@@ -128,6 +128,10 @@ _ENDS = {
         "on the card were restarted. Run your cells again to take a new one."
     ),
     "cancelled.cluster": N_("Cancelled in Slurm{cell:in_cell}, and not through colloq-gpu."),
+    "cancelled.pool_gone": N_(
+        "Given up, since the pool {pool} is no longer in the settings. If it still runs on that "
+        "cluster, stop it there."
+    ),
     "timed_out.cluster": N_("Stopped{cell:in_cell} by the cluster, at its time limit there."),
     "start_failed.silent": N_(
         "The cluster ran it, and its runner never reported. The admin should check that {path} "

@@ -25,7 +25,7 @@ _FORBIDDEN = (
     # These multiply what a job holds.
     *("nodes", "nodelist", "nodefile", "tasks-per-node", "exclusive", "oversubscribe", "mincpus"),
     *("overcommit", "sockets-per-node", "cores-per-socket", "threads-per-core", "extra-node-info"),
-    *("spread-job", "segment"),
+    *("spread-job", "segment", "core-spec", "thread-spec"),
     # With these it is another's job, another cluster's, or none that we can follow.
     *("uid", "gid", "clusters", "container", "wait", "test-only", "hold", "quiet", "external"),
     *("help", "usage", "version"),

@@ -4,13 +4,14 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from math import inf
 from typing import Protocol
 
 from ..core.cards import Card, Condition
 from ..core.overuse import Conduct
-from ..core.reasons import Reason
+from ..core.reasons import End, Reason, because
 from ..gpu.feed import Feed
 from ..gpu.readings import Found, Reading
 from ..gpu.watchdog import Ward, Watchdog
@@ -69,8 +70,12 @@ class Dispatcher:
         return on_cluster or self.keepers[entry.kind]
 
     async def run(self, most_spares: int) -> None:
-        for entry in self._books.live.values():
-            if entry.ran:
+        for entry in list(self._books.live.values()):
+            if (attempt := entry.ran) and attempt.remote and self._pool_is_gone(entry):
+                reason = because(End.CANCELLED, case="pool_gone", pool=attempt.grant.pool)
+                ended = replace(attempt, reason=reason, ended_at=time.time())
+                self._books.close(ended, put_back=False)
+            elif attempt:
                 self.keeper(entry).adopt(entry)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._feed.run())
@@ -86,6 +91,9 @@ class Dispatcher:
                     self._safely(self._tick)
             finally:
                 self.supervisor.launch_the_rest()
+
+    def _pool_is_gone(self, entry: Entry) -> bool:
+        return (entry.claim.terms.need.pool, entry.kind) not in self.cluster_keepers
 
     def _is_local(self, entry: Entry) -> bool:
         return self.keeper(entry) is self.supervisor

@@ -28,7 +28,6 @@ from .people import People, Person, not_allowed
 ENDED_SHOWN = 1000
 VEILED = N_("This run read hidden files, so only its outcome and its cell are shown.")
 _NO_NOTEBOOK = N_("There is no executed notebook: the job has not ended, or the file is gone.")
-_NOTEBOOK_BYTES = 100 << 20
 _LOG_CHUNK_BYTES = 1 << 20
 _ID = re.compile(r"(sweep-)?([0-9]{1,15})")
 
@@ -110,8 +109,11 @@ class Jobs:
         for order, entry in enumerate(entries, self._books.store.claims.next_arrival()):
             claim, terms = entry.claim, entry.claim.terms
             self._people.require_target(person, terms.target)
-            if not terms.need.pool:
-                terms = routes.in_its_lane(self._settings, terms)
+            if (
+                not terms.need.pool
+                and (moved := routes.in_its_lane(self._settings, terms)) != terms
+            ):
+                terms = routes.routed(self._settings, self._books.ledger, moved)
             if terms.reservations - current:
                 warnings.add("Its reservation is over, so it waits for an open card.")
                 terms = terms._replace(reservations=terms.reservations & current)
@@ -173,7 +175,7 @@ class Jobs:
             raise Worded("not_found", _NO_NOTEBOOK)
         own_folder = self._dispatcher.supervisor.folder(entry.id, 1).path.parent
         account = Account.ours() if Path(entry.output).parent == own_folder else entry.work.account
-        content = await asyncio.to_thread(account.read, entry.output, _NOTEBOOK_BYTES)
+        content = await asyncio.to_thread(account.read, entry.output, notebook.MOST_FILE_BYTES)
         if content is None:
             raise Worded("not_found", _NO_NOTEBOOK)
         return content

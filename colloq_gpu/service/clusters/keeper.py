@@ -13,9 +13,10 @@ from ...clusters.exchange import Exchange
 from ...clusters.kubernetes import Kubernetes
 from ...clusters.slurm import Slurm
 from ...core.cards import Card, cap_mib
+from ...core.claims import Claim
 from ...core.errors import Refusal
 from ...core.overuse import Conduct
-from ...core.reasons import End, Reason, because
+from ...core.reasons import DEFERRALS, End, Reason, because
 from ...formats.clusters import ClusterPool, SlurmPool
 from ...formats.settings import Settings
 from ...gpu.watchdog import Ward
@@ -29,6 +30,7 @@ from .parcels import Parcel
 from .run import ClusterRun
 
 _LONGEST_BACK_OFF_S = 60
+_AT_ONCE_S = 15  # what a cluster may take to find a node, when there is one
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +47,7 @@ class ClusterKeeper:
         self._deferrals: dict[int, int] = {}
         self._watching: asyncio.Task[None] | None = None
         self._complaints: set[str] = set()
-        self._shared = home.attempts
+        self._home, self._shared = home.path, home.attempts
         if isinstance(self._pool, SlurmPool):
             self._engine: Engine = Slurm(settings, self._pool)
             self._shared = Path(self._pool.shared or home.attempts)
@@ -84,7 +86,8 @@ class ClusterKeeper:
             attempt = replace(attempt, remote=remote, cap_mib=cap)
         # The mark is a secret, and a part of it is not.
         launch = self._launch(entry, f"colloq-gpu-{entry.id}-{attempt.mark[:12]}")
-        parcel = Parcel(self._pool, entry, attempt, self._books.store.claims.blob)
+        hidden = [str(self._home), str(self._shared)]
+        parcel = Parcel(self._pool, entry, attempt, self._books.store.claims.blob, hidden)
         run = ClusterRun(self._engine, launch, Exchange(launch.folder), parcel, folder, attempt)
         self._runs[entry.id] = run
         if failure:
@@ -115,11 +118,32 @@ class ClusterKeeper:
             entry = self._books.live[claim_id]
             if run.has_ended:
                 self._close(entry, run)
-            elif entry.attempt and entry.attempt.remote != run.remote:
+                continue
+            if not run.remote.started and (reason := self._why_to_take_back(entry.claim, run)):
+                run.stop(reason)
+            if entry.attempt and entry.attempt.remote != run.remote:
                 self._books.amend(replace(entry, attempt=self._as_it_is(entry, run)))
         if self._watching and not self._runs:
             self._watching.cancel()
             self._watching = self._engine.seen = None
+
+    def _why_to_take_back(self, claim: Claim, run: ClusterRun) -> Reason | None:
+        """For a job that the cluster has been handed and has not started."""
+        now, ledger, (why, _) = time.time(), self._books.ledger, run.waiting
+        if claim.not_after is not None and claim.not_after <= now:
+            return because(End.EXPIRED, not_after=claim.not_after)
+        if run.without_a_node_s < _AT_ONCE_S:
+            return None
+        if claim.now_or_never:
+            return because(End.NO_ROOM_NOW)
+        # While nobody wants its slot, a Pod stays where an autoscaler can see it.
+        rivals = (
+            other
+            for other in ledger.waiting.values()
+            if (other.terms.need.pool, other.turn.gpu) == (claim.terms.need.pool, claim.turn.gpu)
+            and not ledger.held_back(other, now)
+        )
+        return why if why.code in DEFERRALS and any(rivals) else None
 
     def _as_it_is(self, entry: Entry, run: ClusterRun) -> Attempt:
         """Its time counts from its runner's start."""

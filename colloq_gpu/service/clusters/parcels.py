@@ -11,7 +11,7 @@ from ...clusters import pods
 from ...clusters.exchange import EXECUTED, SCRIPT, Exchange, Order
 from ...core.reasons import End, Reason, because
 from ...formats.clusters import ClusterPool, KubernetesPool
-from ...formats.notebook import distrust
+from ...formats.notebook import MOST_FILE_BYTES, distrust
 from ...formats.text import MB
 from ...runner.contract import AttemptFolder
 from ...runner.keep import MOST_KEPT_BYTES
@@ -19,12 +19,16 @@ from ...store.entries import Attempt, Entry
 from ...system.files import write_atomically
 
 _MOST_SCRIPT_BYTES = 16 * MB
-_MOST_NOTEBOOK_BYTES = 100 * MB
 
 
 class Parcel:
     def __init__(
-        self, pool: ClusterPool, entry: Entry, attempt: Attempt, blob: Callable[[str], bytes]
+        self,
+        pool: ClusterPool,
+        entry: Entry,
+        attempt: Attempt,
+        blob: Callable[[str], bytes],
+        hidden: list[str],
     ) -> None:
         assert entry.work and attempt.remote
         self._work, self._output = entry.work, entry.output
@@ -38,6 +42,7 @@ class Parcel:
             attempt.mark,
             attempt.remote.slice_mib,
             attempt.cap_mib,
+            hidden,
         )
 
     @property
@@ -100,7 +105,7 @@ class Parcel:
         return because(End.OUTPUT_UNSAVED, path=path, error=wrong) if wrong else None
 
     def _deliver(self, exchange: Exchange, output: str, folder: AttemptFolder) -> str | None:
-        if (content := exchange.read(EXECUTED, _MOST_NOTEBOOK_BYTES)) is None:
+        if (content := exchange.read(EXECUTED, MOST_FILE_BYTES)) is None:
             return "the Pod left none"
         if self._work.walls or Path(output).parent == folder.path.parent:  # one of our own files
             os.makedirs(Path(output).parent, 0o755, exist_ok=True)

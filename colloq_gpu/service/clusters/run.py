@@ -14,7 +14,7 @@ from ...clusters.exchange import NODE_LOG, REPORT, TAKEN, Exchange
 from ...clusters.report import MOST_REPORT_BYTES, Report
 from ...core.errors import Refusal
 from ...core.overuse import Conduct
-from ...core.reasons import End, Reason, Wait, because
+from ...core.reasons import DEFERRALS, End, Reason, Wait, because
 from ...runner.contract import AttemptFolder
 from ...runner.log import MOST_LOG_BYTES
 from ...runner.verdicts import last_line
@@ -47,13 +47,15 @@ class ClusterRun:
         self._engine, self._launch, self._exchange, self._parcel = engine, launch, exchange, parcel
         self._stop = folder.read_stop()
         self._stop_by = time.monotonic() + _OWN_WAY_S if self._stop else inf
-        self._asked_at = self._starting_since = inf
+        self._asked_at = self._starting_since = self._waiting_since = inf
         self._report: Report | None = None
         self._last: Sighting | None = None
         self._clusters_reason: Reason | None = None
         self.name, self.folder = launch.name, folder
         self.remote, self.cap_mib = attempt.remote, attempt.cap_mib
         self.started_at = attempt.grant.start
+        # On a clock that nobody can step.
+        self._began = time.monotonic() - max(0, time.time() - self.started_at)
         self.conduct = Conduct({})
         self.waiting: tuple[Reason, float | None] = because(Wait.IN_CLUSTER), None
 
@@ -76,14 +78,21 @@ class ClusterRun:
 
     @property
     def outcome(self) -> Reason | None:
-        return self._task.result()
+        """A cancel that came too late to stop it still keeps it from being put back."""
+        reason = self._task.result()
+        return self._stop if reason and self._stop and self._stop.code is End.CANCELLED else reason
+
+    @property
+    def without_a_node_s(self) -> float:
+        waits = self._last and self._last.phase is Phase.WAITING
+        return time.monotonic() - self._waiting_since if waits else 0
 
     @property
     def crowded(self) -> bool:
         return bool(self._report and self._report.crowded)
 
     def stop(self, reason: Reason) -> None:
-        if not self._stop:
+        if not self._stop or (self._stop.code in DEFERRALS and reason.code is End.CANCELLED):
             self._stop, self._stop_by = reason, time.monotonic() + _OWN_WAY_S
             with suppress(OSError):
                 self.folder.write_stop(reason)
@@ -163,6 +172,7 @@ class ClusterRun:
         now, self._last = time.monotonic(), sighting
         self.remote = replace(self.remote, id=sighting.id, node=sighting.node or self.remote.node)
         self.waiting = because(Wait.IN_CLUSTER), None
+        self._waiting_since = min(now, self._waiting_since)
         if not sighting.reason:
             return
         if sighting.phase is Phase.HOPELESS:
@@ -179,7 +189,7 @@ class ClusterRun:
 
     async def _hasten_its_end(self, sighting: Sighting) -> None:
         now, limit_s = time.monotonic(), self._launch.terms.limit_s
-        if self.remote.started and time.time() > self.started_at + limit_s + _BACKSTOP_S:
+        if self.remote.started and now > self._began + limit_s + _BACKSTOP_S:
             self.stop(because(End.TIMED_OUT, limit_s=limit_s))
         if (self._report and self._report.ended) or self._clusters_reason:
             self._stop_by = min(self._stop_by, now + _OWN_WAY_S)
@@ -196,7 +206,7 @@ class ClusterRun:
         if not (heard := report.parse(content)):
             return
         if not self.remote.started:
-            self.started_at = time.time()
+            self.started_at, self._began = time.time(), time.monotonic()
         whole_mib = heard.card_mib if self._launch.terms.need.cards and not self.cap_mib else None
         self.remote = replace(
             self.remote,
@@ -207,7 +217,7 @@ class ClusterRun:
             cardless=heard.cardless,
         )
         self.conduct.told(heard.used_mib, heard.peak_mib)
-        self.conduct.trace.add(time.time() - self.started_at, heard.used_mib)
+        self.conduct.trace.add(time.monotonic() - self._began, heard.used_mib)
         if heard.cell and heard.cells and heard.cell != (self._report and self._report.cell):
             with suppress(OSError):
                 self.folder.write_progress(heard.cell, heard.cells)
