@@ -9,6 +9,8 @@ import sys
 import nbformat
 import pytest
 
+from colloq_gpu.system.processes import Tree
+
 from .deployment import is_alive, text_of, until
 
 
@@ -296,3 +298,17 @@ def test_the_runner_leaves_no_copy_of_the_environment(gpu):
 
     files = [path for path in (gpu.home / "jobs").rglob("*") if path.is_file()]
     assert files and until(lambda: not any(b"hunter2" in path.read_bytes() for path in files))
+
+
+def test_a_runner_that_dies_before_its_kernel_is_up_leaves_no_helper(gpu):
+    slow = f'case "$1" in *kernel.py) echo $PPID >runner; exec sleep 600;; esac; exec {sys.executable} "$@"'
+    (python := gpu.work / "python").write_text(f"#!/bin/sh\n{slow}\n")
+    python.chmod(0o755)
+    job = gpu.submit(gpu.notebook("1"), "--python", python)
+    runner = int(gpu.read("runner"))
+    family = until(lambda: len(found := Tree().below([runner])) == 2 and found)
+
+    os.kill(runner, signal.SIGKILL)
+
+    assert gpu.wait(job)[0]["reason"] == "runner_died"
+    until(lambda: not any(process.alive for process in family), 30)

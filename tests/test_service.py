@@ -60,7 +60,7 @@ def test_an_attempt_that_was_stored_but_never_launched_runs_once(gpu):
     with sqlite3.connect(gpu.home / "store.sqlite") as store:
         store.execute("UPDATE claims SET state = 'running' WHERE id = 2")
         store.execute(
-            "INSERT INTO attempts VALUES (2, 1, 2, 'local', 'm', NULL, NULL, NULL, 1, NULL)"
+            "INSERT INTO attempts VALUES (2, 1, 2, 'local', 'm', NULL, NULL, NULL, 1, NULL, NULL)"
         )
     gpu.open()
 

@@ -231,10 +231,18 @@ def test_a_job_runs_as_its_sender_and_cannot_make_the_service_read_for_it(gpu, h
     assert gpu.command("logs", job["id"], user=user).stdout == f"{user}\n"
 
 
-def test_a_submission_runs_in_its_lane_inside_the_sandbox(gpu, slurm, cards_on_the_node):
+def test_a_submission_runs_in_its_lane_inside_the_sandbox(
+    gpu, slurm, cards_on_the_node, other_python
+):
     needs.programs("bwrap")
-    name = open_competition(gpu, rules='gpu = true\ntarget = "lab/shards"')
+    # The sandbox shows all of its Python's folders, and the home lies in one.
+    gpu.home = gpu.home.rename(other_python.parents[1] / "lib" / gpu.work.parent.name)
+    gpu.environment["COLLOQ_GPU_HOME"] = str(gpu.home)
+    config = (gpu.home / "config.toml").read_text()
+    gpu.configure(f'environments.other.python = "{other_python}"\n{config}')
+    name = open_competition(gpu, rules='gpu = true\ntarget = "lab/shards"\nenvironment = "other"')
     check = "import os, socket; assert os.getuid() and socket.gethostname() == 'sandbox'"
+    check += f"; assert os.listdir('{gpu.home}') == []"
     gpu.notebook(answering(5, check), name="mine.ipynb")
     (job,) = gpu.json("competition", "submit", name, "mine.ipynb", "--wait")
     assert (job["score"], job["slice_mib"]) == (0.9, 6144)

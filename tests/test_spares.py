@@ -209,7 +209,7 @@ def test_under_a_shared_service_a_spare_is_its_senders(gpu):
     gpu.open()
 
     mine, theirs = map(text_of, gpu.wait(mine, theirs))
-    assert spare.spec.mark in mine and "guard and watchdog" in mine
+    assert spare.spec.mark in mine and "Enforced by  watchdog" in mine
     assert mine.split()[2] == str(spare.spec.account.uid) != theirs.split()[2]
 
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from subprocess import DEVNULL, Popen
 
 from ..core.reasons import End, Reason, because
+from ..runner import cgroups
 from ..runner.container import removal
 from ..runner.contract import AttemptFolder, Result, Spec, discard_surroundings
 from ..system.family import Family
@@ -88,9 +89,13 @@ class LocalRun:
                 self.family.runner.signal(signal.SIGKILL)
             return None
         left = self.family.members()
+        result, spec = self.folder.read_result(), self.folder.read_spec()
+        if spec and spec.sandbox:  # its helper, and a sandbox that was half made, have no mark
+            left.update(
+                filter(None, map(Process.of, cgroups.members(spec.sandbox.cgroups.values())))
+            )
         for process in left:
             process.signal(signal.SIGKILL)
-        result, spec = self.folder.read_result(), self.folder.read_spec()
         if left or (spec and not result and not self._container_is_gone(spec)):
             return None
         if spec and not discard_surroundings(spec):

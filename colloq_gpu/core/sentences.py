@@ -59,6 +59,10 @@ _ENDS = {
     "cell_error.input": N_(
         "Failed{cell:in_cell}: it asked for input, and a job has nobody to type it."
     ),
+    "cell_error.processes": N_(
+        "Failed{cell:in_cell}: {error}. A run may have {processes} processes and threads, so "
+        "start fewer workers."
+    ),
     "exit_code": N_("Ended with exit status {status}.{error:then}"),
     "exit_code.signal": N_("Was ended by the signal {signal}.{error:then}"),
     "kernel_died": N_("The kernel died{cell:in_cell} with exit status {status}.{error:then}"),

@@ -48,6 +48,14 @@ def remove(paths: Iterable[str]) -> bool:
     return gone
 
 
+def members(paths: Iterable[str]) -> set[int]:
+    found: set[int] = set()
+    for path in paths:
+        with suppress(OSError):
+            found.update(map(int, Path(path, "cgroup.procs").read_text().split()))
+    return found
+
+
 class Cgroups:
     """Makes the groups that it may. `held` has the controllers whose limits are in force."""
 

@@ -33,6 +33,7 @@ GATE = [
 ]
 _DISKS = ("/out", "/tmp")
 WEIGH_S = 0.25
+_NO_MORE = re.compile(r"^BlockingIOError: \[Errno 11\] Resource temp|can't start new thread")
 _OWN_FAILURES = (End.CELL_ERROR, End.EXIT_CODE, End.KERNEL_DIED, End.HOST_OUT_OF_MEMORY)
 
 
@@ -165,6 +166,8 @@ class Enclosure:
         full = any(not os.fstatvfs(self._opened[path]).f_bavail for path in _DISKS)
         if full or "No space left on device" in values.get("error", ""):
             return because(End.DISK_FULL, disk_mib=self._sandbox.disk_mib, **where)
+        if reason and reason.code is End.CELL_ERROR and _NO_MORE.search(values.get("error", "")):
+            return reason.adding(case="processes", processes=self._sandbox.processes)
         return reason
 
 

@@ -59,6 +59,7 @@ class Wire:
         self._interrupt, self._last_words_s = interrupt, last_words_s
         self._context = context = zmq.Context()
         context.setsockopt(zmq.RECONNECT_IVL, _RETRY_MS)
+        context.setsockopt(zmq.LINGER, 0)  # or a request that no kernel took would hold our exit
         context.setsockopt(zmq.RCVHWM, _BACKLOG)
         self._shell, self._iopub = context.socket(zmq.DEALER), context.socket(zmq.SUB)
         self._iopub.subscribe(b"")
