@@ -236,6 +236,15 @@ def test_with_no_card_a_gpu_job_is_refused_with_the_cause(gpu, driver, error, va
     assert gpu.run("--cpu", "--", "true")["state"] == "succeeded"
 
 
+def test_a_driver_that_comes_up_after_the_service_is_found_soon(gpu, driver):
+    driver.fail_to_start(9)
+    gpu.serve()
+    gpu.refused("run", "--", "true", code="gpu_unavailable")
+    driver.fail_to_start(0)
+    until(lambda: gpu.api("GET", "cards")["cards"])
+    assert gpu.run("--", "true")["state"] == "succeeded"
+
+
 def test_no_two_services_manage_one_card(gpu, driver, folder):
     other = {"COLLOQ_GPU_HOME": str(folder / "other")}
     job = gpu.hold()

@@ -61,13 +61,13 @@ class Examination(NamedTuple):
     unenforced: list[str]  # of "RAM", "CPUs" and "processes", those that the kernel does not hold
 
 
-def examine() -> Examination:
-    """Run a command in bubblewrap, the way that a submission would be."""
+def examine(within: Path | None = None) -> Examination:
+    """Run a command in bubblewrap, the way that a submission would be. Its folder is in `within`."""
     if not (program := shutil.which("bwrap")):
         return Examination(False, "bubblewrap is not installed", f"{_INSTALL} {_OR_AN_IMAGE}", [])
     mark = secrets.token_hex(16)
     sandbox = walls.bare(Account.ours(), mark, sys.executable, "proof", cpus=1, ram_mib=512)
-    if cause := _trouble(sandbox, mark):
+    if cause := _trouble(sandbox, mark, within):
         return Examination(False, cause, f"{_remedy(cause, program)} {_OR_AN_IMAGE}", [])
     held = set(cgroups.Cgroups(sandbox.cgroups, sandbox.ram_mib, 1, sandbox.processes).held)
     cgroups.remove(sandbox.cgroups.values())
@@ -77,8 +77,8 @@ def examine() -> Examination:
     return Examination(True, "", "", [name for kind, name in names.items() if kind not in held])
 
 
-def _trouble(sandbox: Sandbox, mark: str) -> str | None:
-    with tempfile.TemporaryDirectory(prefix="colloq-gpu-") as path:
+def _trouble(sandbox: Sandbox, mark: str, within: Path | None) -> str | None:
+    with tempfile.TemporaryDirectory(prefix="colloq-gpu-", dir=within) as path:
         variables = {"PYTHONPATH": "", MARK: mark}
         argv = [*GATE, sys.executable, "-c", f"open({sandbox.keep!r}, 'w')"]
         sandbox.read_only.append((f"{path}/spec.json", "/data"))  # in a closed folder, as data is

@@ -8,13 +8,13 @@ from typing import Any
 import pynvml
 from pynvml import NVMLError
 
-from .readings import Found, Reading
+from .readings import NO_DRIVER, Found, Reading
 
 _MIB = 1 << 20
 _LATELY_S = 2
 _ABSENT = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
 _CAUSES = {
-    pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "no NVIDIA driver is installed (no libnvidia-ml.so.1)",
+    pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: NO_DRIVER,
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "the NVIDIA driver is not loaded",
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: (
         "the NVIDIA driver and its library differ in version (a mismatch that a reboot mends)"

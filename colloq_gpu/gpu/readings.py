@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+NO_DRIVER = "no NVIDIA driver is installed (no libnvidia-ml.so.1)"
+
 
 class Found(NamedTuple):
     """A card as its driver lists it."""

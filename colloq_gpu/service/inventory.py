@@ -11,7 +11,7 @@ from ..formats.clusters import ClusterPool, SlurmPool
 from ..formats.requests import CardChange
 from ..formats.settings import PoolSettings, Settings
 from ..gpu import simulated
-from ..gpu.readings import Found
+from ..gpu.readings import NO_DRIVER, Found
 from ..store.choices import CardChoice, CardChoices
 from .card_locks import CardLocks
 from .health import Health
@@ -149,7 +149,8 @@ class Inventory:
     def in_trouble(self) -> bool:
         """Whether it is worth looking for cards again before that is due."""
         silent = (self.health.condition(card.uuid) is Condition.LOST for card in self._machine)
-        return self.has_real_cards and (bool(self._gone) or any(silent))
+        failing = not self._machine and self.why_no_cards != NO_DRIVER  # as when it loads after us
+        return self.has_real_cards and (bool(self._gone) or any(silent) or failing)
 
     def cards(self) -> dict[str, Card]:
         """Those that we may use, by pool and index."""

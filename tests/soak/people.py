@@ -33,7 +33,7 @@ EARNS = {
 }
 _MANNERS = (*["succeeds"] * 40, *["fails", "leaves_a_child"] * 4, "never_ends", "is_cancelled")
 _LONG_S = 40  # longer than the service lets a runner pass its time limit
-_PASSING = ("store_unwritable", "gpu_unavailable")  # refusals that say to try again
+_PASSING = ("store_unwritable", "gpu_unavailable", "too_often")  # refusals that say to try again
 
 
 @dataclass

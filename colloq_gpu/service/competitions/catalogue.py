@@ -22,7 +22,7 @@ from ...formats.clusters import ClusterPool
 from ...formats.competition import Rules
 from ...formats.settings import Settings
 from ...store.competitions import Purpose, Stage, Submission
-from ...system.files import write_atomically
+from ...system.files import make_folder, write_atomically
 from ...system.home import Home
 from ..books import Books
 from ..clusters import routes
@@ -138,7 +138,8 @@ class Competitions:
     async def bubblewrap(self) -> sandbox.Examination:
         """A failure is tried again each time, since the admin may have mended it."""
         if not (self._examined and self._examined.available):
-            self._examined = await asyncio.to_thread(sandbox.examine)
+            make_folder(self._home.spares, 0o711)  # if we are killed, the next service clears it
+            self._examined = await asyncio.to_thread(sandbox.examine, self._home.spares)
         return self._examined
 
     async def find_engine(self) -> list[str]:
