@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from errno import ENOSPC
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from ..runner.contract import AttemptFolder, Sandbox, Spec
 from ..runner.enclosure import GATE, counts_processes_apart
 from ..system.accounts import Account
 from ..system.family import MARK
+from ..system.files import is_nearly_full
 from . import walls
 from .local import LocalRun
 
@@ -62,7 +64,10 @@ class Examination(NamedTuple):
 
 
 def examine(within: Path | None = None) -> Examination:
-    """Run a command in bubblewrap, the way that a submission would be. Its folder is in `within`."""
+    """Run a command in bubblewrap, the way that a submission would be.
+
+    Its folder is in `within`. A full disk there is an OSError, since it says nothing of bubblewrap.
+    """
     if not (program := shutil.which("bwrap")):
         return Examination(False, "bubblewrap is not installed", f"{_INSTALL} {_OR_AN_IMAGE}", [])
     mark = secrets.token_hex(16)
@@ -89,6 +94,8 @@ def _trouble(sandbox: Sandbox, mark: str, within: Path | None) -> str | None:
             time.sleep(0.05)
     if not result.reason:
         return None
+    if within and is_nearly_full(within):
+        raise OSError(ENOSPC, os.strerror(ENOSPC))
     said = str(result.reason.values.get("error") or result.reason.code).rstrip(".")
     return f"bubblewrap does not work ({said})"
 

@@ -27,6 +27,7 @@ _by_order = attrgetter("order")
 class Policy:
     pack: bool = False
     paused: bool = False
+    disk_full: bool = False  # a job that started now could not be recorded
     # Ceilings on GPU memory held at once, by name. The name "*" stands for everyone else.
     user_ceilings: Mapping[str, int] = field(default_factory=dict)
     target_ceilings: Mapping[str, int] = field(default_factory=dict)

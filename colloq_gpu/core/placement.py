@@ -52,6 +52,8 @@ class Placement:
         """Take room for `claim`. Or say why not, and keep room for it if it is first to wait."""
         if self._policy.paused:
             return because(Wait.PAUSED)
+        if self._policy.disk_full:
+            return because(Wait.PAUSED, case="disk")
         bucket = claim.terms.bucket
         if bucket and self._in_bucket[claim.user, bucket.name] >= bucket.most:
             return because(Wait.BUCKET_FULL, most=bucket.most)

@@ -36,6 +36,7 @@ _WAITS = {
     "bucket_full": N_("Waiting for its sender's other jobs: maxSimultaneousJobs is {most}."),
     "not_before": N_("Waiting until {until:moment}, as it asked."),
     "paused": N_("An admin has paused the queue."),
+    "paused.disk": N_("The service's disk is full, so nothing starts until an admin makes room."),
     "after": N_("Waiting for job {job} to end."),
     "in_cluster": N_("Being started on the cluster."),
     "in_cluster.slurm": N_("Waiting in Slurm, which gives the reason {why}."),

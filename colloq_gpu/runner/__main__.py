@@ -39,7 +39,11 @@ def main(folder: AttemptFolder, *, spare: bool) -> None:
     assert spec and ourselves
     adopt_orphans()
     if job := _job(spec, folder, spare=spare):
-        job.folder.write_runner(ourselves)
+        try:
+            job.folder.write_runner(ourselves)
+        except OSError as error:  # none of the job has run, so it will be put back
+            job.end_processes()
+            sys.exit(f"Could not start in {job.folder.path}: {error.strerror}.")
         reason = job.run()
         job.folder.write_result(Result(reason, time.time()))
     os._exit(0)  # the slice waits for this process to go

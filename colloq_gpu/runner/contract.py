@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 
 from ..core.reasons import Reason
 from ..system.accounts import Account
-from ..system.files import make_folder, read_json, write_json
+from ..system.files import make_folder, once_there_is_room, read_json, write_json
 from ..system.processes import Process
 from . import cgroups
 
@@ -177,7 +177,7 @@ class AttemptFolder:
     def write_result(self, result: Result) -> None:
         reason = result.reason and result.reason.as_json()
         stored = {"version": VERSION, "reason": reason, "ended_at": result.ended_at}
-        write_json(self.path / "result.json", stored, durable=True)
+        once_there_is_room(lambda: write_json(self.path / "result.json", stored, durable=True))
 
     def read_result(self) -> Result | None:
         if not (stored := read_json(self.path / "result.json")):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..core.reasons import End, Reason, because
 from ..formats.text import MB
-from ..system.files import write_atomically
+from ..system.files import once_there_is_room, write_atomically
 from .verdicts import one_line
 
 MOST_KEPT_BYTES = 64 * MB
@@ -44,7 +44,7 @@ def keep(out: int, name: str, target: Path) -> Reason | None:
 
 def _save(content: bytes, target: Path) -> Reason | None:
     try:
-        write_atomically(target, content, durable=True)
+        once_there_is_room(lambda: write_atomically(target, content, durable=True))
     except OSError as error:
         return because(End.OUTPUT_UNSAVED, path=str(target), error=error.strerror)
     return None

@@ -80,6 +80,11 @@ class Books:
         self.ledger.policy = replace(self.ledger.policy, paused=paused)
         self._unsettle()
 
+    def set_disk_full(self, full: bool) -> None:
+        if full != self.ledger.policy.disk_full:
+            self.ledger.policy = replace(self.ledger.policy, disk_full=full)
+            self._unsettle()
+
     def set_cards(self, cards: dict[str, Card]) -> None:
         before, self.ledger.cards = self.ledger.cards, cards
         if cards != before and _as_scheduled(cards) != _as_scheduled(before):

@@ -16,6 +16,7 @@ from ..gpu.feed import Feed
 from ..gpu.readings import Found, Reading
 from ..gpu.watchdog import Ward, Watchdog
 from ..store.entries import Entry, Kind
+from ..system.files import is_nearly_full
 from ..system.home import Home
 from .books import Books
 from .inventory import Inventory
@@ -43,6 +44,7 @@ class Dispatcher:
     def __init__(
         self, home: Home, books: Books, inventory: Inventory, keeps_cards: Callable[[], bool]
     ) -> None:
+        self._home = home
         self._books = books
         self._inventory = inventory
         self._keeps_cards = keeps_cards
@@ -125,6 +127,8 @@ class Dispatcher:
         self._ticks += 1
         if self._ticks % _TICKS_A_NOTICE == 1:
             before, self._notices = self._notices, self._inventory.notices()
+            if self._books.ledger.policy.disk_full:
+                self._notices.append(f"The disk of {self._home.path} is full, so no job starts.")
             for notice in set(self._notices).difference(before):
                 log.warning(notice)
 
@@ -138,6 +142,7 @@ class Dispatcher:
 
     def _settle(self) -> None:
         now = time.time()
+        self._books.set_disk_full(is_nearly_full(self._home.path))
         if self._books.unsettled or now >= self._due:
             for entry in self._books.settle(now):
                 self._safely(partial(self.keeper(entry).start, entry))

@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import signal
+import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -136,6 +137,7 @@ class Supervisor:
             yield
         except OSError as error:
             log.warning("Could not start job %d: %s", running.entry.id, error)
+            running.run.folder.discard_inputs()
             running.result = Result(because(End.NEVER_LAUNCHED), time.time())
 
     def _launch(self, running: _Running) -> None:
@@ -187,7 +189,8 @@ class Supervisor:
             loop.remove_reader(descriptor)
             os.close(descriptor)
             if self._running.get(running.entry.id) is running:
-                self._poll(running)
+                with suppress(sqlite3.Error):  # the next tick tries again, and tells the admin
+                    self._poll(running)
 
         with suppress(OSError, AttributeError):  # Linux before 5.3
             assert running.run.pid

@@ -3,8 +3,13 @@
 import fcntl
 import json
 import os
+import time
+from collections.abc import Callable
+from errno import EDQUOT, ENOSPC
 from pathlib import Path
 from typing import Any
+
+_LEAST_FREE_BYTES = 32 << 20
 
 
 def write_atomically(
@@ -37,6 +42,24 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError, RecursionError):
         return None
+
+
+def is_nearly_full(folder: Path) -> bool:
+    disk = os.statvfs(folder)
+    free = disk.f_bavail if os.geteuid() else disk.f_bfree
+    # Some file systems count nothing.
+    return bool(disk.f_blocks) and free * disk.f_frsize < _LEAST_FREE_BYTES
+
+
+def once_there_is_room(write: Callable[[], None]) -> None:
+    """For what would be lost otherwise."""
+    while True:
+        try:
+            return write()
+        except OSError as error:
+            if error.errno not in (ENOSPC, EDQUOT):
+                raise
+        time.sleep(0.25)
 
 
 def make_folder(path: Path, mode: int) -> None:

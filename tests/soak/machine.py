@@ -129,8 +129,9 @@ class Machine:
         """To the last block. Call it again to take what has been freed since."""
         with open(self.gpu.home / "ballast", "ab", buffering=0) as ballast:
             while room := shutil.disk_usage(self.gpu.home).free:
-                try:
-                    os.posix_fallocate(ballast.fileno(), ballast.seek(0, os.SEEK_END), room)
+                try:  # by halves, since others write meanwhile
+                    end = ballast.seek(0, os.SEEK_END)
+                    os.posix_fallocate(ballast.fileno(), end, max(4096, room >> 13 << 12))
                 except OSError as error:
                     assert error.errno == errno.ENOSPC
 

@@ -9,6 +9,7 @@ import shutil
 import sqlite3
 import sys
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -55,7 +56,8 @@ class Judge:
     async def run(self) -> None:
         while True:
             if self.unjudged and self._sandboxed is None:
-                self._sandboxed = (await self._competitions.bubblewrap()).available
+                with suppress(OSError):
+                    self._sandboxed = (await self._competitions.bubblewrap()).available
             self.advance()
             await self._books.wait_for_news(self._books.version, 5)
 
