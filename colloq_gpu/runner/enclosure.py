@@ -7,6 +7,7 @@ a gate until we have opened those through /proc, so we can still read them when 
 import os
 import re
 import resource
+import signal
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -33,6 +34,7 @@ GATE = [
 ]
 _DISKS = ("/out", "/tmp")
 WEIGH_S = 0.25
+_EXIT_S = 0.5
 _NO_MORE = re.compile(r"^BlockingIOError: \[Errno 11\] Resource temp|can't start new thread")
 _OWN_FAILURES = (End.CELL_ERROR, End.EXIT_CODE, End.KERNEL_DIED, End.HOST_OUT_OF_MEMORY)
 
@@ -51,6 +53,7 @@ class Enclosure:
         self._children = children
         self._cgroups = cgroups.Cgroups(box.cgroups, box.ram_mib, box.cpus, box.processes)
         self._opened: dict[str, int] = {}
+        self._child: Popen[bytes] | None = None
         self._first: Process | None = None
         self._weighed_at = -inf
         self._too_heavy = False
@@ -63,6 +66,14 @@ class Enclosure:
     def is_weighed(self) -> bool:
         """Whether its RAM is held by measuring, as no control group of ours holds it."""
         return bool(self._sandbox.ram_mib) and "memory" not in self._cgroups.held
+
+    @property
+    def was_killed(self) -> bool:
+        """If that was before any of the run's own code, it says nothing about the environment."""
+        child = self._child
+        if not (child and self._children.wait(lambda: child.returncode is not None, _EXIT_S)):
+            return False
+        return child.returncode in (-signal.SIGKILL, 128 + signal.SIGKILL)
 
     def confine(self) -> None:
         """For a child of ours. The helper calls it too, since a run decides how much that holds."""
@@ -84,7 +95,7 @@ class Enclosure:
         def at_gate() -> bool:
             return f"{_AT_THE_GATE}\n" in early.text
 
-        child = self._spawn(lambda data: sink.write(data))
+        child = self._child = self._spawn(lambda data: sink.write(data))
         self._children.wait(lambda: at_gate() or child.returncode is not None or stop(), inf)
         if not at_gate():
             self._children.drain()

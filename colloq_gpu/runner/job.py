@@ -54,6 +54,8 @@ class Job:
         except OSError as error:
             if self.enclosure and (stopped := self.stop_reason()):  # while it was starting
                 return stopped
+            if self.enclosure and self.enclosure.was_killed:
+                return because(End.RUNNER_DIED)
             subject = f"{error.filename}: " if error.filename else ""
             return because(End.START_FAILED, error=f"{subject}{error.strerror or error}.")
         except SubprocessError:

@@ -100,8 +100,9 @@ class NotebookJob(Job):
             else:
                 self.log.write(output.data)
                 reason = self.why_exited(End.KERNEL_DIED, kernel, output)
-                if self.enclosure and "cell" not in self._reports:  # the environment's fault
-                    reason = because(End.START_FAILED, error=verdicts.last_line(output.text))
+                if self.enclosure and "cell" not in self._reports:  # no fault of the notebook's
+                    broken = because(End.START_FAILED, error=verdicts.last_line(output.text))
+                    reason = because(End.RUNNER_DIED) if self.enclosure.was_killed else broken
         self.end_processes()
         self._let_helper_save(helper, reason)
         if self.enclosure and self.spec.output and "saved" in self._reports:

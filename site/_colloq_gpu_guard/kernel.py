@@ -33,6 +33,14 @@ def _take_options() -> dict[str, str]:
     return dict(word.partition("=")[::2] for word in ours)
 
 
+def _give_ipython_a_folder() -> None:
+    """Where it cannot write its own, it makes some in /tmp and leaves them there."""
+    own = os.path.abspath(os.path.expanduser(os.environ.get("IPYTHONDIR") or "~/.ipython"))
+    if not os.access(own if os.path.exists(own) else os.path.dirname(own), os.W_OK):
+        scratch = os.path.dirname(sys.argv[sys.argv.index("-f") + 1])
+        os.environ["IPYTHONDIR"] = os.path.join(scratch, "ipython")
+
+
 def _try_import(name: str) -> None:
     try:  # noqa: SIM105
         __import__(name)
@@ -80,6 +88,7 @@ def main() -> None:
     if os.path.basename(sys.path[0]) == "_colloq_gpu_guard":
         del sys.path[0]
     options = _take_options()
+    _give_ipython_a_folder()
     gc.disable()  # imports make little garbage
     hidden = [name for name in _INTERACTIVE if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
