@@ -16,7 +16,8 @@ def verdict(
     if reason.code is not End.GPU_OUT_OF_MEMORY:
         # A sandboxed run has changed nothing outside, so it is safe to run it again.
         interrupted = reason.code in _INTERRUPTIONS and kind is not Kind.JOB
-        owed = reason.code in _HOST_FAULTS or interrupted
+        killed = kind is Kind.SCORING and reason.values.get("signal") == "SIGKILL"
+        owed = reason.code in _HOST_FAULTS or interrupted or killed
         return reason, owed and len(setbacks) < MOST_SETBACKS
     if not attempt.cards:
         return reason.adding(case="no_card"), False
