@@ -70,6 +70,13 @@ def test_raising_runs_per_card_never_over_promises(gpu):
     assert gpu.json("cards")[0]["runs_per_card"] == 8
 
 
+def test_a_reserved_card_is_given_away_only_if_another_takes_its_place(gpu):
+    (card,) = gpu.json("reservation", "add", "--user", "ann", "--cards", 1, "--for", "1h")["cards"]
+    gpu.json("cards", "give", card)
+    assert gpu.json("reservation", "list")[0]["cards"] == [1 - card]
+    assert "reservation for ann" in gpu.refused("cards", "give", 1 - card, code="bad_reservation")
+
+
 def test_cards_given_to_submissions_or_drained_take_no_job(gpu):
     gpu.environment["COMPETITION_GPUS"] = "0"
     assert gpu.run("--", "true")["cards"] == [1]

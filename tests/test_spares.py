@@ -324,6 +324,11 @@ def test_a_preloaded_module_that_starts_cuda_waits_for_the_grant(gpu, driver):
     assert text_of(*gpu.wait(last)) == f"{spec.mark} False False\nTrue\n"
 
 
+def test_the_teacher_is_told_of_a_preload_that_is_not_installed(contest):
+    said = contest.command("competition", "check", "thirds").stderr
+    assert "preload names not_installed" in said and "wave" not in said
+
+
 def test_preload_names_modules_and_outlasts_a_save():
     def parsed(preload):
         return competition.parse({"title": "T", "metric": "mae", "preload": preload}, None)

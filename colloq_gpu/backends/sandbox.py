@@ -54,6 +54,12 @@ print(json.dumps(bool(
     or any(module.name.startswith("jax_cuda") for module in pkgutil.iter_modules())
 )))
 """
+_FIND_MISSING = """
+import json
+from importlib.util import find_spec
+
+print(json.dumps([name for name in {!r} if not find_spec(name.partition(".")[0])]))
+"""
 
 
 class Examination(NamedTuple):
@@ -118,3 +124,11 @@ def has_cuda(python: str, inside: Sequence[str] = ()) -> bool:
         return bool(pythons.ask(python, _FIND_CUDA, inside))
     except OSError:
         return False
+
+
+def lacks(python: str, modules: list[str]) -> list[str]:
+    """Those whose packages it cannot find. None is imported."""
+    try:
+        return list(pythons.ask(python, _FIND_MISSING.format(modules)))
+    except OSError:
+        return []

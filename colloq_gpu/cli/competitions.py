@@ -154,6 +154,8 @@ def _send(name: str, file: Path, *, rehearsal: bool, wait: bool) -> int:
     (record,) = follow(client, records)
     if record["output"] and record["started_at"] and not os.access(record["output"], os.R_OK):
         record["output"] = _fetch(client, record["id"], file)
+    if rehearsal and record["state"] == "succeeded":
+        tell("It wrote its answers. Their rows and columns are checked only when you submit.")
     return outcome([record])
 
 

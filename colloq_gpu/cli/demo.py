@@ -66,5 +66,5 @@ def demo(out: str | None) -> int:
     show([{**record, "sweep": None} for record in records], print_jobs)
     if as_meant and not wants_json():
         print(f"\nThe greedy notebook was stopped, and the other {len(others)} finished.")
-        print(f"The executed notebooks are in {out}. Next: colloq-gpu run YOUR_NOTEBOOK.ipynb")
+        print(f"The executed notebooks are in {out}. Next: {sys.argv[0]} run YOUR_NOTEBOOK.ipynb")
     return 0 if as_meant else 1

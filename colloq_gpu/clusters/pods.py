@@ -131,6 +131,7 @@ def _within(volume: Path, path: Path) -> str:
     """Never the volume itself, which has the store and the solutions."""
     if not path.is_relative_to(volume) or path == volume:
         raise bad_setting(
-            f"A Pod cannot be shown {path}, which is not inside the pool's volume_path, {volume}."
+            f"A Pod cannot mount {path}, which is not inside the pool's volume_path, {volume}. "
+            "Keep the home and any weights on that volume, or correct volume_path."
         )
     return str(path.relative_to(volume))

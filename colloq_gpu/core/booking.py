@@ -63,7 +63,7 @@ def choose_cards(
         where = f"The pool {wish.pool} does not have" if wish.pool else "No pool has"
         raise bad_reservation(
             f"{where} {counted(wish.cards, 'working card')}{kind} to reserve. "
-            "See `colloq-gpu cards`."
+            "One that is drained, or given to submissions, does not count. See `colloq-gpu cards`."
         )
     if wish.start >= now and (cards := _pick(ledger, candidates, wish)):
         return cards
@@ -124,6 +124,22 @@ def replace_lost_cards(ledger: Ledger, now: float) -> Iterator[Reservation]:
                 cards = tuple(found[0].uuid if card == uuid else card for card in current.cards)
                 ledger.reservations[booked.id] = replace(current, cards=cards)
                 yield ledger.reservations[booked.id]
+
+
+def check_giving(
+    ledger: Ledger, given: list[Card], now: float, moment: Callable[[float], str]
+) -> None:
+    """A reserved card can go to submissions only if another can take its place."""
+    moved = {card.uuid: replace(card, role=Role.SUBMISSIONS) for card in given}
+    after = replace(ledger, cards=ledger.cards | moved, reservations=dict(ledger.reservations))
+    list(replace_lost_cards(after, now))
+    if clashes := _others(after, given, now, inf):
+        raise bad_reservation(
+            "That would take a card from the reservation for {holder}, {start} to {end}, and no "
+            "other is free then. Give another card, or delete the reservation.".format(
+                **_clash(clashes[0], moment)
+            )
+        )
 
 
 def _bookable(card: Card) -> bool:

@@ -32,13 +32,15 @@ def parse(text: str, name: str) -> Notebook:
     try:
         found = json.loads(text, parse_constant=lambda _: None)
     except (ValueError, RecursionError) as error:
-        raise Worded("bad_input", _diagnose(text, error), name=name, error=error) from None
+        raise Worded("bad_input", _diagnose(text, name, error), name=name, error=error) from None
     if isinstance(found, dict) and "worksheets" in found:
         found = _upgraded(text, name)
     return clean(found, name)
 
 
-def _diagnose(text: str, error: Exception) -> str:
+def _diagnose(text: str, name: str, error: Exception) -> str:
+    if name.lower().endswith(".csv"):
+        return N_("{name} is not a notebook. Send the notebook that writes it.")
     if not text.strip():
         return N_("{name} is not a notebook: it is empty.")
     if isinstance(error, RecursionError):

@@ -60,7 +60,8 @@ def _file(path: Path) -> dict[str, Any]:
     if suffix != ".py":
         raise bad_input(
             f"{quoted(path.name)} is not a notebook (.ipynb), a script (.py) or a job file "
-            "(.json). To run a command, put -- before it."
+            "(.json). To run a command, put -- before it. For a competition, use "
+            "`colloq-gpu competition submit`."
         )
     return {"path": str(path)}
 

@@ -1,11 +1,14 @@
 """The cards as they are now: what was found, what the settings and the admin say, who answers."""
 
 import os
+import time
 from collections.abc import Iterable
 from dataclasses import replace
 
+from ..core import booking
 from ..core.cards import DESKTOP_MIB, Backend, Card, Condition, Host, Pool, Role
 from ..core.errors import bad_input, quoted
+from ..core.ledger import Ledger
 from ..core.units import GIB
 from ..formats.clusters import ClusterPool, SlurmPool
 from ..formats.requests import CardChange
@@ -197,7 +200,7 @@ class Inventory:
             Condition.DRAINED if choice.drained and condition is not Condition.LOST else condition
         )
 
-    def change(self, asked: CardChange) -> None:
+    def change(self, asked: CardChange, ledger: Ledger) -> None:
         cards = [card for card in self.cards().values() if card.backend is not Backend.SLURM]
         if not cards:
             raise bad_input(f"There is no card: {self.why_no_cards}.")
@@ -208,6 +211,8 @@ class Inventory:
                 "A cluster's slot takes any one job or submission, and can only be drained. "
                 "Its slots and slice are set in config.toml."
             )
+        if asked.action == "give":
+            booking.check_giving(ledger, chosen, time.time(), self._settings.moment)
         changed = {
             card.uuid: _changed(self._choices.get(card.uuid, CardChoice()), asked)
             for card in chosen

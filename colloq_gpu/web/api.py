@@ -137,7 +137,7 @@ async def cards(call: Call) -> Reply:
 async def change_cards(call: Call) -> Reply:
     service = call.service
     service.people.require_admin(call.person)
-    service.inventory.change(call.body(CardChange))
+    service.inventory.change(call.body(CardChange), service.books.ledger)
     service.books.set_cards(service.inventory.cards())
     service.dispatcher.settle_now()
     return await cards(call)

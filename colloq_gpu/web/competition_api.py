@@ -66,8 +66,10 @@ async def put_file(call: Call, name: str, part: str) -> Reply:
 
 @route("POST", "/api/competitions/{}/check")
 async def check(call: Call, name: str) -> Reply:
-    entry = await call.service.submissions.check_baseline(call.person, _managed(call, name))
-    return await jobs_reply(call, [entry], HURRIED_S)
+    found = _managed(call, name)
+    warnings = await call.service.competitions.preload_warnings(found.rules)
+    entry = await call.service.submissions.check_baseline(call.person, found)
+    return {**await jobs_reply(call, [entry], HURRIED_S), "warnings": warnings}
 
 
 @route("POST", "/api/competitions/{}/open")

@@ -41,7 +41,8 @@ def _names(requirements: list[Any]) -> str:
 def _refuse() -> int:
     print(
         "colloq-gpu: a notebook job does not change the Python that it shares with other jobs. "
-        f"Run `{sys.executable} -m pip ...` before you send it, or install with --target.",
+        f"Whoever owns that Python can run `{sys.executable} -m pip ...` first. Outside a "
+        "competition, you can also install with --target.",
         file=sys.stderr,
     )
     return 1

@@ -88,7 +88,6 @@ def main() -> None:
     if os.path.basename(sys.path[0]) == "_colloq_gpu_guard":
         del sys.path[0]
     options = _take_options()
-    _give_ipython_a_folder()
     gc.disable()  # imports make little garbage
     hidden = [name for name in _INTERACTIVE if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
@@ -104,6 +103,7 @@ def main() -> None:
     if "--gate" in options:
         _say_ready(options.pop("--ready", None))
         _wait_at_the_gate()
+    _give_ipython_a_folder()
     app = IPKernelApp.instance()
     app.initialize()  # type: ignore[no-untyped-call]
     if "--preload" in options:

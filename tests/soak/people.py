@@ -94,6 +94,7 @@ class People:
         tokens = {name: admin._call("POST", "tokens", {"user": name})["token"] for name in PEOPLE}
         self.clients = {name: self._machine.client(token) for name, token in tokens.items()}
         open_competition(gpu, rules=f"gpu = true\ndaily_limit = {DAILY_LIMIT}")
+        (gpu.work / ".ipython").mkdir()  # or two accounts would race to make it in one home
         (gpu.work / "executed").mkdir()
         (gpu.work / "executed").chmod(0o1777)
         # A job gets its sender's folder and variables.

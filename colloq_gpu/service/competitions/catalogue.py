@@ -96,7 +96,9 @@ class Competitions:
             hint = did_you_mean(name, self.visible(person))
             raise Worded(
                 "not_found",
-                N_("There is no open competition {name}.{hint}"),
+                N_("There is no competition {name}.{hint}")
+                if person.admin
+                else N_("There is no open competition {name}.{hint}"),
                 name=quoted(name),
                 hint=hint,
             )
@@ -134,6 +136,14 @@ class Competitions:
                 "`colloq-gpu env build`, and name it in config.toml."
             )
         return Runtime(named.python or "python3", named.image)
+
+    async def preload_warnings(self, rules: Rules) -> list[str]:
+        """Only a Python of this machine can be asked."""
+        python, image = self.runtime(rules)
+        if image or self.cluster(rules) or not rules.preload:
+            return []
+        missing = await asyncio.to_thread(sandbox.lacks, python, rules.preload)
+        return [f"preload names {name}, which its environment does not have." for name in missing]
 
     async def bubblewrap(self) -> sandbox.Examination:
         """A failure is tried again each time, since the admin may have mended it."""
