@@ -37,6 +37,16 @@ def _row(burst: Burst, name: str, run: Callable[[Burst, Path], Outcome]) -> Outc
     return outcome
 
 
+def _peer(burst: Burst, name: str, run: Callable[[Burst, Path], Outcome]) -> Outcome:
+    """Among many papermills a kernel now and then never answers, and that run is not counted."""
+    for _ in range(2):
+        try:
+            return _row(burst, name, run)
+        except RuntimeError as error:
+            print(f"  {name} is run again, after: {str(error).strip().splitlines()[-1]}")
+    return _row(burst, name, run)
+
+
 def _heading(burst: Burst) -> None:
     importing = f", importing {burst.imports}" * (burst.imports != "time")
     print(
@@ -53,9 +63,9 @@ def _verdict(what: str, ratio: float, most: float) -> None:
 def _against_peers(burst: Burst, most: float) -> None:
     _heading(burst)
     ours = _row(burst, "colloq-gpu run", bursts.as_jobs)
-    theirs = _row(burst, _XARGS, bursts.under_xargs)
+    theirs = _peer(burst, _XARGS, bursts.under_xargs)
     if shutil.which("slurmd") and not os.geteuid():
-        _row(burst, "Slurm shards and papermill", bursts.under_slurm)
+        _peer(burst, "Slurm shards and papermill", bursts.under_slurm)
     else:
         print("  Slurm is skipped: it needs root, slurmctld, slurmd and munge")
     _verdict("ours to the floor", ours.total_s / burst.floor_s, most)
@@ -81,7 +91,7 @@ def _torch() -> None:
     _row(burst, "colloq-gpu run", bursts.as_jobs)
     _submissions(burst)
     _submissions(burst, preload="torch")
-    _row(burst, _XARGS, bursts.under_xargs)
+    _peer(burst, _XARGS, bursts.under_xargs)
 
 
 def _lone() -> None:

@@ -4,6 +4,7 @@ As a program, `python -m colloq_gpu.competitions.scoring FOLDER ANSWERS RESULT.j
 writes the scores or the refusal to RESULT.json, and exits with 0 in both cases.
 """
 
+import gc
 import json
 import sys
 from datetime import UTC
@@ -75,4 +76,8 @@ def main(arguments: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    # Collecting while scikit-learn is imported, and unloading it, are a quarter of a preset's time.
+    gc.set_threshold(200_000)
+    status = main(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
