@@ -34,7 +34,8 @@ def _reopen_attempts(audit):
 
 def _promise_more(audit):
     _reopen_attempts(audit)
-    audit.machine.sql("REPLACE INTO grants SELECT * FROM grants LIMIT 1")
+    busiest = "SELECT card FROM grants GROUP BY card ORDER BY sum(mib) DESC LIMIT 1"
+    audit.machine.sql(f"REPLACE INTO grants SELECT * FROM grants WHERE card = ({busiest}) LIMIT 1")
 
 
 def _stop_the_service(audit):
