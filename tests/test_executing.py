@@ -25,7 +25,12 @@ CELLS = {
 }
 BY_NBCLIENT = """
 import nbclient, nbformat
-nbformat.write(nbclient.execute(nbformat.read("a.ipynb", 4)), "theirs.ipynb")
+for _ in range(4):  # on a busy machine it now and then waits for ever for its kernel
+    try:
+        nbformat.write(nbclient.execute(nbformat.read("a.ipynb", 4), timeout=45), "theirs.ipynb")
+        break
+    except (TimeoutError, RuntimeError):
+        pass
 """
 
 
