@@ -25,9 +25,9 @@ CELLS = {
 }
 BY_NBCLIENT = """
 import nbclient, nbformat
-for _ in range(4):  # on a busy machine it now and then waits for ever for its kernel
+for _ in range(12):  # on a busy machine it now and then waits for ever for its kernel
     try:
-        nbformat.write(nbclient.execute(nbformat.read("a.ipynb", 4), timeout=45), "theirs.ipynb")
+        nbformat.write(nbclient.execute(nbformat.read("a.ipynb", 4), timeout=20), "theirs.ipynb")
         break
     except (TimeoutError, RuntimeError):
         pass
